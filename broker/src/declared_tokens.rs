@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::api::{is_label, token_hash};
 use crate::keys::Sha256;
-use crate::ledger::{CreateToken, DeclareToken, Origin};
+use crate::ledger::{CreateToken, DeclareToken, Origin, Token, TokenSource};
 use crate::log::{Log, LogError};
 
 #[derive(Clone, Deserialize)]
@@ -41,7 +41,8 @@ impl TryFrom<Written> for DeclaredToken {
         if site.as_deref().is_some_and(|site| !is_label(site)) {
             return Err("a token's `site` is one line of 1 to 256 bytes");
         }
-        Ok(Self(DeclareToken { token: CreateToken { hash, name, role, site, lifetime: None }, revoked }))
+        let source = if revoked { TokenSource::Revocation } else { TokenSource::Settings };
+        Ok(Self(DeclareToken { token: CreateToken { hash, name, role, site, lifetime: None }, source }))
     }
 }
 
@@ -55,18 +56,23 @@ pub fn are_distinct(tokens: &[DeclaredToken]) -> bool {
 pub async fn register(tokens: &[DeclaredToken], log: &Log) -> Result<Option<String>, LogError> {
     let mut mismatch = None;
     for DeclaredToken(declared) in tokens {
-        let (known, wanted) = (log.append(Origin::default(), declared.clone()).await?.answer, &declared.token);
-        match known.state_at(log.view()?.now()) {
-            _ if declared.revoked => {}
-            // It would otherwise keep a power that the file seems to have taken away.
-            TokenState::Active | TokenState::Suspended
-                if (&known.name, known.role, &known.site) != (&wanted.name, wanted.role, &wanted.site) =>
-            {
-                mismatch = Some(wanted.name.clone());
-            }
-            TokenState::Active => {}
-            state => tracing::warn!(name = wanted.name, id = known.id(), "a declared token is {}", state.word()),
+        let (known, wanted) = (declare(declared, log).await?, &declared.token);
+        // It would otherwise keep a power that the file seems to have taken away.
+        if matches!(known.state_at(log.view()?.now()), TokenState::Active | TokenState::Suspended)
+            && (&known.name, known.role, &known.site) != (&wanted.name, wanted.role, &wanted.site)
+        {
+            mismatch = Some(wanted.name.clone());
         }
     }
     Ok(mismatch)
+}
+
+/// Warns if the token should work and does not.
+pub async fn declare(declared: &DeclareToken, log: &Log) -> Result<Token, LogError> {
+    let known = log.append(Origin::default(), declared.clone()).await?.answer;
+    let state = known.state_at(log.view()?.now());
+    if state != TokenState::Active && declared.source != TokenSource::Revocation {
+        tracing::warn!(name = known.name, id = known.id(), "a token in the home or the settings is {}", state.word());
+    }
+    Ok(known)
 }

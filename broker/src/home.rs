@@ -11,13 +11,17 @@ use secrecy::ExposeSecret;
 
 use crate::api::{new_secret, token_hash};
 use crate::keys::{KeyError, KeyId, Keyring};
-use crate::ledger::{CreateToken, Head};
+use crate::ledger::{CreateToken, DeclareToken, Head, TokenSource};
 use crate::settings::{self, Settings};
 use crate::store::{Store, StoreError};
 
 const TOKEN_FILES: [(&str, &str, Role); 2] =
     [("admin.token", "admin", Role::Admin), ("agent.token", "local", Role::Agent)];
 const TOKEN_LENGTH_MIN: usize = 32;
+/// Beside the store, once its events have been found to differ from its peers'.
+const DIVERGED: &str = "diverged";
+/// In a home whose broker last started in a cluster. The settings do not show `serve --cluster`.
+const CLUSTERED: &str = "broker.clustered";
 
 #[derive(Debug, thiserror::Error)]
 pub enum HomeError {
@@ -35,6 +39,8 @@ pub enum HomeError {
         "a broker has served from {0}, but the store in its data/ is gone. Put it back, or restore a backup. An empty one would forget freezes and revoked tokens: to start with one all the same, remove broker.url"
     )]
     StoreMissing(PathBuf),
+    #[error("the events in {0} were found to differ from its peers'; move its data/ away, and it joins afresh")]
+    Diverged(PathBuf),
     #[error("the key file {0} is not valid: {1}")]
     KeyMalformed(PathBuf, KeyError),
     #[error("the data needs the key {1:08x}, which is not in {0}; put back the key file that belongs to this data")]
@@ -86,6 +92,7 @@ impl Home {
 
         if is_new {
             tracing::info!(path = %path.display(), "creating a new store");
+            self.forget_divergence()?;
             Store::create(&path).map_err(cannot_open)?;
         }
         let store = Store::open(&path, settings.limits.cache_bytes).map_err(cannot_open)?;
@@ -96,9 +103,17 @@ impl Home {
         }
     }
 
-    /// Whether a broker has served from here, and its store is gone.
-    pub fn has_lost_its_store(&self) -> bool {
-        self.folder.join("broker.url").exists() && !self.folder.join("data/countersign.redb").exists()
+    /// For when the store has been replaced.
+    pub fn forget_divergence(&self) -> Result<(), HomeError> {
+        remove_if_present(&store_path(&self.folder).with_file_name(DIVERGED))
+    }
+
+    pub fn note_clustered(&self, is_clustered: bool) -> Result<(), HomeError> {
+        if is_clustered {
+            self.create_if_missing(CLUSTERED, "").map(drop)
+        } else {
+            remove_if_present(&self.folder.join(CLUSTERED))
+        }
     }
 
     /// Writes the files that are missing, and answers where the policy is. A lost policy file comes back
@@ -114,19 +129,18 @@ impl Home {
     }
 
     /// The commands that make the home's own token files work. None is made if the settings declare tokens.
-    pub fn own_tokens(&self, settings: &Settings) -> Result<Vec<CreateToken>, HomeError> {
+    pub fn own_tokens(&self, settings: &Settings) -> Result<Vec<DeclareToken>, HomeError> {
         let register = |(file, name, role): (&str, &str, Role)| {
+            let source = if self.folder.join(file).exists() { TokenSource::OldFile } else { TokenSource::NewFile };
             let path = self.create_if_missing(file, &(new_secret() + "\n"))?;
             let secret = read_secret(&path)?;
             if secret.expose_secret().len() < TOKEN_LENGTH_MIN {
                 return Err(HomeError::WeakToken(path));
             }
-            Ok(CreateToken {
-                hash: token_hash(secret.expose_secret()),
-                name: name.into(),
-                role,
-                site: None,
-                lifetime: None,
+            let hash = token_hash(secret.expose_secret());
+            Ok(DeclareToken {
+                token: CreateToken { hash, name: name.into(), role, site: None, lifetime: None },
+                source,
             })
         };
         let is_wanted = |(file, ..): &(&str, &str, Role)| settings.tokens.is_empty() || self.folder.join(file).exists();
@@ -150,6 +164,33 @@ impl Home {
 
 pub fn store_path(home: &Path) -> PathBuf {
     home.join("data/countersign.redb")
+}
+
+/// Whether a broker has served from here, and its store is gone.
+pub fn has_lost_its_store(home: &Path) -> bool {
+    home.join("broker.url").exists() && !store_path(home).exists()
+}
+
+pub fn has_diverged(home: &Path) -> bool {
+    store_path(home).exists() && store_path(home).with_file_name(DIVERGED).exists()
+}
+
+/// Or a restart would serve from the store while no peer was up to contradict it.
+pub fn mark_diverged(store: &Path) {
+    if let Err(error) = write_private(&store.with_file_name(DIVERGED), "") {
+        tracing::error!("the next start will not know that this store has diverged: {error}");
+    }
+}
+
+pub fn was_clustered(home: &Path) -> bool {
+    home.join(CLUSTERED).exists()
+}
+
+fn remove_if_present(path: &Path) -> Result<(), HomeError> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(HomeError::Write(path.to_owned(), error)),
+        _ => Ok(()),
+    }
 }
 
 pub fn read_keys(file: &Path) -> Result<Keyring, HomeError> {

@@ -3,16 +3,17 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use countersign_proto::read_secret;
-use countersign_proto::v1::{self, Cursor, TokenState};
+use countersign_proto::v1::{self, Cursor, Role, TokenState};
 use secrecy::ExposeSecret;
 
-use crate::api::{new_secret, read_records};
+use crate::api::{new_secret, read_records, token_hash};
 use crate::home::{Home, HomeError, read_keys, store_path, write_private};
+pub use crate::home::{has_diverged, has_lost_its_store, was_clustered};
 use crate::keys::Keyring;
-use crate::ledger::{self, BeginEpoch, ChangeTokens, Command, Entry, Head, LogTime, Op, Origin, TokenChange, tables};
+use crate::ledger::{BeginEpoch, CreateToken, DeclareToken, Head, LogTime, Op, Token, TokenSource, tables};
+use crate::log::apply_directly;
 use crate::settings::Settings;
 use crate::store::archive::{self, ArchiveError};
 use crate::store::{Store, StoreError};
@@ -85,21 +86,17 @@ pub fn restore(folder: &Path, settings: &Settings, backup: &Path) -> Result<Rest
         return Err(HomeError::WrongKey(key_file, *id).into());
     }
 
-    // The next start would register a token file that the backup does not know, though it may have been revoked.
-    let own_tokens =
-        if path.exists() || folder.join("agent.token").exists() { home.own_tokens(settings)? } else { Vec::new() };
-    let own_tokens = own_tokens.into_iter().map(Op::from);
-    let (mut revoked, mut unreadable) = (Vec::new(), Vec::new());
+    let secret = new_secret();
+    let admin =
+        CreateToken { hash: token_hash(&secret), name: "admin".into(), role: Role::Admin, site: None, lifetime: None };
+    let (mut ops, mut unreadable) = (vec![BeginEpoch {}.into(), admin.into()], Vec::new());
     for earlier in earlier_stores(&path).map_err(cannot_write)? {
         match revocations(&earlier, settings) {
-            Ok(known) => revoked.extend(known),
+            Ok(known) => ops.extend(known),
             Err(_) => unreadable.push(earlier),
         }
     }
-    let ops = own_tokens.chain([BeginEpoch {}.into()]).chain(revoked);
-    let time = LogTime::from(SystemTime::now());
-    let entries = ops.map(|op| Entry { time, command: Command { origin: Origin::default(), op } });
-    let cursor = store.commit(|tables| ledger::apply(tables, entries))?.head.cursor();
+    let cursor = apply_directly(&store, ops)?.cursor();
     drop(store);
 
     let replaced = path.exists().then(|| path.with_file_name(format!("replaced-{}.redb", cursor.epoch)));
@@ -108,8 +105,9 @@ pub fn restore(folder: &Path, settings: &Settings, backup: &Path) -> Result<Rest
         fs::rename(&draft, &path)?;
         File::open(path.with_file_name(""))?.sync_all()
     };
-    write_private(&folder.join("admin.token"), &(new_secret() + "\n"))?;
+    write_private(&folder.join("admin.token"), &(secret + "\n"))?;
     swap().map_err(cannot_write)?;
+    home.forget_divergence()?;
     Ok(Restored { cursor, replaced, unreadable })
 }
 
@@ -130,7 +128,11 @@ fn revocations(path: &Path, settings: &Settings) -> Result<Vec<Op>, StoreError> 
     let store = Store::open(path, settings.limits.cache_bytes)?;
     let tokens = tables::TOKENS.all(&store.snapshot()?, ())?.into_iter();
     let revoked = tokens.filter(|token| token.state_at(LogTime::default()) == TokenState::Revoked);
-    Ok(revoked.map(|token| ChangeTokens { id_or_name: token.id(), change: TokenChange::Revoke }.into()).collect())
+    let revoke = |Token { hash, name, role, site, .. }| {
+        let token = CreateToken { hash, name, role, site, lifetime: None };
+        DeclareToken { token, source: TokenSource::Revocation }.into()
+    };
+    Ok(revoked.map(revoke).collect())
 }
 
 pub fn key_file(folder: &Path, settings: &Settings) -> PathBuf {

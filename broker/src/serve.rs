@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::{Api, ListenError, Listener, in_process};
 use crate::bus::Publisher;
 use crate::declared_tokens;
-use crate::home::{Home, HomeError};
+use crate::home::{Home, HomeError, has_diverged, has_lost_its_store};
 use crate::keys::Keyring;
 use crate::ledger::{self, BeginEpoch, Head, Op, Origin, RaiseVersion, RegisterKey};
 use crate::log::cluster::{ClusterError, Link, Membership};
@@ -73,7 +73,10 @@ impl Broker {
             Some(settings) => Some(ServiceAccounts::new(settings).await?),
             None => None,
         };
-        match (home.has_lost_its_store(), settings.cluster.enabled) {
+        if has_diverged(home.folder()) {
+            return Err(HomeError::Diverged(home.folder().to_owned()).into());
+        }
+        match (has_lost_its_store(home.folder()), settings.cluster.enabled) {
             (true, false) => return Err(HomeError::StoreMissing(home.folder().to_owned()).into()),
             (is_lost, _) => settings.cluster.may_found &= !is_lost,
         }
@@ -87,6 +90,7 @@ impl Broker {
         };
 
         let store = fit_store(store, link.as_ref(), &home, &keys, &settings).await?;
+        home.note_clustered(link.is_some())?;
         let (log, writer) =
             Log::new(store, keys.clone(), &settings).map_err(|error| HomeError::Store(store_path.clone(), error))?;
         let thread = match link.clone() {
@@ -122,6 +126,9 @@ impl Broker {
         let published = Arc::new(AtomicU64::new(if has_bus { 0 } else { u64::MAX }));
         if let Some(client) = nats {
             let publisher = Arc::new(Publisher::new(client, &settings, log.clone(), published.clone()));
+            if settings.cluster.enabled {
+                tasks.spawn(publisher.clone().watch_the_steward());
+            }
             tasks.spawn(log.clone().whenever_steward(move || publisher.clone().run()));
         }
         let (own_log, retention, own_published) = (log.clone(), settings.retention, published.clone());
@@ -212,7 +219,7 @@ async fn register(home: &Home, log: &Log, keys: &Keyring, settings: &Settings) -
             log.current().await?;
             log.append(Origin::default(), RegisterKey(keys.current_id())).await?;
             for token in &tokens {
-                log.append(Origin::default(), token.clone()).await?;
+                declared_tokens::declare(token, log).await?;
             }
             declared_tokens::register(&settings.tokens, log).await
         };

@@ -10,7 +10,8 @@ use super::{Api, ApiError, Call, Reply, input, judge};
 use crate::home::write_private;
 use crate::keys::Sealing;
 use crate::ledger::{
-    Asker, EndSession, Freeze, Frozen, Grant, Origin, Rejection, ResetSession, RevokeGrant, SetYolo, Unfreeze, tables,
+    Asker, EndSession, Freeze, Frozen, Grant, Origin, Rejection, ResetSession, RevokeGrant, Seen, SetYolo, Unfreeze,
+    tables,
 };
 use crate::log::Committed;
 use crate::policy_file::{ActivateError, Validated};
@@ -67,7 +68,8 @@ impl Api {
         if lasts.is_some() {
             self.require_approver(call, "SetYolo", &agent).await?;
         }
-        let Committed { answer, cursor } = self.commit(call, SetYolo { agent, session, lasts }).await?;
+        let seen = self.view_at(None).await.map(|view| Seen { position: view.head.position, time: view.now() })?;
+        let Committed { answer, cursor } = self.commit(call, SetYolo { agent, session, lasts, seen }).await?;
         Ok(v1::SetYoloResponse { expire_time: answer.map(Into::into), cursor: Some(cursor) })
     }
 

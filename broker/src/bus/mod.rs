@@ -19,6 +19,7 @@ use crate::telemetry::Span;
 
 const WINDOW: usize = 256;
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// Short, because a 2.10 cluster remembers the id of a publish that it rejected, and acknowledges
 /// the retry without storing it until this has passed.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(10);
@@ -72,6 +73,24 @@ impl Publisher {
             }
             tokio::time::sleep(RETRY_AFTER).await;
         }
+    }
+
+    /// Keeps `published` true while another broker does the publishing.
+    pub async fn watch_the_steward(self: Arc<Self>) {
+        while let Ok(is_steward) = self.log.current().await.map(|view| view.is_steward()) {
+            if !is_steward && let Ok(Some(event)) = self.last_published().await {
+                self.published.store(event, Ordering::Relaxed);
+            }
+            tokio::time::sleep(WATCH_EVERY).await;
+        }
+    }
+
+    async fn last_published(&self) -> Result<Option<u64>, Failure> {
+        let stream = self.jetstream.get_stream(&self.config.name).await?;
+        let last = stream.get_raw_message(stream.cached_info().state.last_sequence).await?;
+        let cursor = serde_json::from_slice::<Event>(&last.payload)?.cursor.unwrap_or_default();
+        // The steward may be a moment ahead of this broker.
+        own_sequence(&*tokio::time::timeout(WATCH_EVERY, self.log.view_at(cursor)).await??, &last.payload)
     }
 
     async fn publish_until_failure(&self, complaint: &mut String) -> Result<std::convert::Infallible, Failure> {

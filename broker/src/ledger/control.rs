@@ -32,6 +32,8 @@ pub struct Head {
     pub slot_horizon: LogTime,
     /// The position of the last command to freeze, even if it found the broker frozen.
     pub last_freeze: u64,
+    /// From a restore until the first unfreeze.
+    pub is_recovering: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,6 +104,7 @@ impl Unfreeze {
         if self.seen < ledger.head.last_freeze {
             return Err(super::Rejection::Conflict("someone has frozen the broker again since").into());
         }
+        ledger.head.is_recovering = false;
         if ledger.head.frozen.take().is_some() {
             ledger.record(event(EventKind::Unfrozen))?;
         }
@@ -144,6 +147,7 @@ impl BeginEpoch {
         if !is_restored {
             return Ok(());
         }
+        ledger.head.is_recovering = true;
         Freeze(Frozen { reason: None }).apply(ledger)?;
         for number in tables::OPEN.all(ledger.tables, ())? {
             let mut request = tables::REQUESTS.require(ledger.tables, number)?;

@@ -45,14 +45,14 @@ pub use self::lifecycle::Backlog;
 pub use self::rejection::Rejection;
 pub use self::request::{Asker, Fingerprint, IdempotencyKey, Identity, Outcome, Request, Stage, Vote};
 pub use self::runs::ANY_SITE;
-pub use self::sessions::{EndSession, ResetSession, SetYolo};
+pub use self::sessions::{EndSession, ResetSession, Seen, SetYolo};
 pub use self::sign_ins::{EndSignIn, SignIn, StartSignIn};
 pub use self::slots::{EndSlot, MissSlots, Slot, SlotName, TakeSlot};
 pub use self::submit::{AllowedByRule, Asking, Handling, Hold, KeyDigests, Ruling, Submit, Submitted};
 pub use self::terms::{Escalation, Requirement, Terms};
 pub use self::tick::Tick;
 pub use self::time::{LogTime, Millis};
-pub use self::tokens::{ChangeTokens, CreateToken, DeclareToken, Token, TokenChange};
+pub use self::tokens::{ChangeTokens, CreateToken, DeclareToken, Token, TokenChange, TokenSource};
 pub use self::vote::CastVote;
 use crate::store::{Batch, StoreError};
 

@@ -5,9 +5,19 @@ use serde::{Deserialize, Serialize};
 
 use super::events::event;
 use super::tick::Due;
-use super::{Applied, Ledger, LogTime, Millis, Request, Stage, tables};
+use super::{Applied, Ledger, LogTime, Millis, Rejection, Request, Stage, tables};
 use crate::keys::{Digest, Digests};
 use crate::store::StoreError;
+
+/// A broker that is cut off can log a command long after its call failed. A yolo that is older than this is void.
+const LATE_MAX: Millis = Millis(60_000);
+
+/// A point in the log.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Seen {
+    pub position: u64,
+    pub time: LogTime,
+}
 
 /// Stored only while it holds something.
 #[derive(Serialize, Deserialize)]
@@ -16,6 +26,8 @@ pub(super) struct Session {
     name: String,
     yolo: Option<Yolo>,
     denials: Vec<Denial>,
+    /// The last end, reset or denial, for as long as a yolo from before it could still be logged.
+    fence: Option<Seen>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,11 +64,18 @@ impl Session {
 impl Ledger<'_, '_> {
     /// The session without what has lapsed.
     pub(super) fn session(&self, agent: &str, name: &str) -> Result<Session, StoreError> {
-        let empty = || Session { agent: agent.into(), name: name.into(), yolo: None, denials: Vec::new() };
+        let empty = || Session { agent: agent.into(), name: name.into(), yolo: None, denials: Vec::new(), fence: None };
         let mut session = tables::SESSIONS.get(self.tables, (agent, name))?.unwrap_or_else(empty);
         session.yolo.take_if(|yolo| yolo.until <= self.now);
         session.denials.retain(|denial| self.now < denial.until);
+        session.fence.take_if(|fence| fence.time + LATE_MAX <= self.now);
         Ok(session)
+    }
+
+    /// The session, closed to any yolo that was asked for before now.
+    fn fenced_session(&mut self, agent: &str, name: &str) -> Result<Session, StoreError> {
+        self.schedule(self.now + LATE_MAX, Due::Session(agent.into(), name.into()))?;
+        Ok(Session { fence: Some(Seen { position: self.head.position, time: self.now }), ..self.session(agent, name)? })
     }
 
     /// `actor` is named if this ends a yolo.
@@ -66,14 +85,14 @@ impl Ledger<'_, '_> {
         if had_yolo && session.yolo.is_none() {
             self.append(Event { actor, ..session.event(EventKind::YoloEnded) }, None)?;
         }
-        if session.yolo.is_none() && session.denials.is_empty() {
+        if session.yolo.is_none() && session.denials.is_empty() && session.fence.is_none() {
             return tables::SESSIONS.remove(self.tables, key);
         }
         tables::SESSIONS.put(self.tables, key, session)
     }
 
     pub(super) fn remember_denial(&mut self, request: &Request, deny_for: Millis) -> Result<(), StoreError> {
-        let mut session = self.session(&request.asker.agent, &request.asker.session)?;
+        let mut session = self.fenced_session(&request.asker.agent, &request.asker.session)?;
         let until = self.now + deny_for;
         session.denials.extend(request.fingerprint.asked.map(|asked| Denial { asked, until }));
         self.schedule(until, Due::Session(session.agent.clone(), session.name.clone()))?;
@@ -94,11 +113,20 @@ pub struct SetYolo {
     pub session: String,
     /// `None` ends it.
     pub lasts: Option<Millis>,
+    /// Where its broker stood when it took the call.
+    pub seen: Seen,
 }
 
 impl SetYolo {
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Option<LogTime>> {
-        let mut session = ledger.session(&self.agent, &self.session)?;
+        let mut session = match self.lasts {
+            Some(_) => ledger.session(&self.agent, &self.session)?,
+            None => ledger.fenced_session(&self.agent, &self.session)?,
+        };
+        let is_overtaken = session.fence.is_some_and(|fence| self.seen.position < fence.position);
+        if self.lasts.is_some() && (is_overtaken || self.seen.time + LATE_MAX <= ledger.now) {
+            return Err(Rejection::Conflict("the session has changed since this yolo was asked for; ask again").into());
+        }
         let until = self.lasts.map(|lasts| ledger.now + lasts);
         session.yolo = until.map(|until| Yolo { person: ledger.actor(), until });
         if let Some(until) = until {
@@ -120,7 +148,7 @@ pub struct ResetSession {
 impl ResetSession {
     /// Answers how many denials were forgotten.
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<usize> {
-        let mut session = ledger.session(&self.agent, &self.session)?;
+        let mut session = ledger.fenced_session(&self.agent, &self.session)?;
         let forgotten = std::mem::take(&mut session.denials).len();
         ledger.save_session(&session, String::new())?;
         ledger.record(session.event(EventKind::SessionReset))?;
@@ -152,7 +180,7 @@ impl EndSession {
         for number in &grants {
             ledger.end_grant(*number, EventKind::GrantRevoked, &ledger.actor())?;
         }
-        let session = Session { yolo: None, ..ledger.session(&self.agent, &self.session)? };
+        let session = Session { yolo: None, ..ledger.fenced_session(&self.agent, &self.session)? };
         ledger.save_session(&session, ledger.actor())?;
         ledger.record(session.event(EventKind::SessionEnded))?;
         Ok((cancelled, grants.len()))

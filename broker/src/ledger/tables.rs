@@ -1,6 +1,6 @@
 //! Every table of the store, with its key. Tags and the order of a record's fields are the stored
 //! format: add fields at the end with `#[serde(default)]`, and never reuse a tag. The cluster's log
-//! has `M` and `P` on the state shelf.
+//! has `M`, `N` and `P` on the state shelf.
 
 use super::leases::Lease;
 use super::lifecycle::Load;

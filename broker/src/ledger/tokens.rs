@@ -76,29 +76,50 @@ pub struct CreateToken {
 
 impl CreateToken {
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Token> {
+        self.create_as(TokenState::Active, ledger)
+    }
+
+    fn create_as(self, state: TokenState, ledger: &mut Ledger<'_, '_>) -> Applied<Token> {
         if let Some(known) = tables::TOKENS.get(ledger.tables, self.hash.0)? {
             return Ok(known);
         }
         let Self { hash, name, role, site, lifetime } = self;
         let expires = lifetime.map(|lifetime| ledger.now + lifetime);
-        let token =
-            Token { hash, name, role, site, state: TokenState::Active, created: ledger.now, expires, run: None };
+        let token = Token { hash, name, role, site, state, created: ledger.now, expires, run: None };
         ledger.save_token(&token, EventKind::TokenCreated)?;
         Ok(token)
     }
 }
 
-/// One command, so that a token which is declared as revoked never works, not even for a moment.
+/// A token that a broker finds at its start. One that a restored store does not know may have been
+/// made and revoked after the backup, so it begins suspended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeclareToken {
     pub token: CreateToken,
-    pub revoked: bool,
+    pub source: TokenSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TokenSource {
+    /// A file in the home that was made just now.
+    NewFile,
+    /// One that was there already. Its broker may come back long after a restore.
+    OldFile,
+    Settings,
+    /// Known to be revoked. It never works, not even for a moment.
+    Revocation,
 }
 
 impl DeclareToken {
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Token> {
-        let mut token = self.token.apply(ledger)?;
-        if self.revoked && token.state != TokenState::Revoked {
+        let is_doubtful = match self.source {
+            TokenSource::NewFile | TokenSource::Revocation => false,
+            TokenSource::OldFile => ledger.head.epoch_start > 0,
+            TokenSource::Settings => ledger.head.is_recovering,
+        };
+        let state = if is_doubtful { TokenState::Suspended } else { TokenState::Active };
+        let mut token = self.token.create_as(state, ledger)?;
+        if self.source == TokenSource::Revocation && token.state != TokenState::Revoked {
             token.state = TokenState::Revoked;
             ledger.save_token(&token, EventKind::TokenRevoked)?;
         }

@@ -10,8 +10,8 @@ mod waiters;
 mod writer;
 
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
 
+use boot_time::Instant;
 use countersign_proto::v1::Cursor;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -120,7 +120,7 @@ impl Log {
             loop {
                 let until = self.views.borrow().as_ref().and_then(|view| Some(view.standing?.current_until));
                 match until.filter(|until| Instant::now() < *until) {
-                    Some(until) => tokio::time::sleep_until(until.into()).await,
+                    Some(until) => tokio::time::sleep(until - Instant::now()).await,
                     None => return,
                 }
             }

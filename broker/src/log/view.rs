@@ -1,6 +1,7 @@
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
+use boot_time::Instant;
 use countersign_policy::Policy;
 
 use crate::keys::{Keyring, Sealing};
@@ -17,7 +18,7 @@ pub struct View {
     pub(super) standing: Option<Standing>,
 }
 
-/// Where a broker stands in its cluster.
+/// Where a broker stands in its cluster. Its instants count the time that the host spends suspended.
 #[derive(Clone, Copy)]
 pub(super) struct Standing {
     /// Until then it knows of everything that was logged a lease ago.

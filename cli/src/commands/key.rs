@@ -13,7 +13,7 @@ impl Key {
     pub fn execute(self, global: &Global) -> Outcome {
         let home = global.home()?;
         let settings = Settings::find(home.path())?;
-        if settings.cluster.enabled {
+        if settings.cluster.enabled || maintenance::was_clustered(home.path()) {
             let message = "a cluster's brokers stop at a key that they lack. \
                            Add a line of `openssl rand -hex 32` at the top of every key file, and restart each broker. \
                            Then move it to the end, and restart each again";

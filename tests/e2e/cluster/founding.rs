@@ -6,6 +6,7 @@ use countersign_broker::ledger::{self, Command, Entry, Freeze, Frozen, LogTime, 
 use countersign_broker::store::Store;
 use countersign_client::v1::{Scope, State};
 use countersign_tests::{Broker, Calls, Cluster, Nats, Run, Setup, eventually, shell};
+use rustix::process::Signal;
 use tokio::process::Command as Program;
 
 use super::{LOG, jetstream, member};
@@ -28,6 +29,8 @@ async fn a_lone_brokers_data_moves_into_a_cluster_and_is_never_merged() {
 
     other.serve().arg("--cluster").finish().await.exits(78).says("never merged");
     other.revive().await;
+    first.cli(&["key", "rotate"]).finish().await.exits(78).says("every key file");
+    other.cli(&["key", "rotate"]).finish().await.exits(0);
     founder.kill().await;
     first.serve().finish().await.exits(78).says("belongs to a cluster");
 }
@@ -143,6 +146,12 @@ async fn a_broker_whose_events_differ_stops_and_the_two_that_agree_go_on() {
     for broker in &healthy {
         assert_eq!(broker.admin().pending().await.unwrap().len(), 2);
     }
+    // With no peer to contradict it.
+    healthy.iter().for_each(|broker| broker.process.signal(Signal::STOP));
+    odd.serve().finish().await.exits(78).says("were found to differ");
+    odd.cli(&["doctor"]).env("HOME", odd.workspace()).finish().await.exits(1).says("its events differ");
+    healthy.iter().for_each(|broker| broker.process.signal(Signal::CONT));
+
     fs::remove_dir_all(odd.home().join("data")).unwrap();
     odd.revive().await;
     assert_eq!(odd.admin().events().await, healthy[0].admin().events().await);
@@ -156,9 +165,11 @@ async fn a_backup_founds_the_cluster_anew_and_a_spent_approval_does_not_come_bac
     first.admin().approve(&id, Scope::Once).await;
     second.admin_cli(&["backup", "backup"]).finish().await.exits(0);
     assert!(first.agent().claim(&id, &shell("touch a")).await.is_ok());
+    let mut latecomer = member(&nats, "").listening().await;
 
-    first.kill().await;
-    second.kill().await;
+    for broker in [&mut first, &mut second, &mut latecomer] {
+        broker.kill().await;
+    }
     for stream in [LOG, "OBJ_countersign-default-snapshots"] {
         jetstream(&nats).await.delete_stream(stream).await.unwrap();
     }
@@ -169,6 +180,28 @@ async fn a_backup_founds_the_cluster_anew_and_a_spent_approval_does_not_come_bac
     let newcomer = member(&nats, "").listening().await;
     assert_eq!(newcomer.admin().request(&id).await.unwrap().state(), State::Expired);
     assert_eq!(newcomer.agent().ask("ls").await.cause(), countersign_client::v1::Cause::Frozen);
+
+    // Its token files are newer than the backup, and it comes back when all seems over.
+    newcomer.admin_cli(&["unfreeze"]).finish().await.exits(0);
+    fs::remove_dir_all(latecomer.home().join("data")).unwrap();
+    latecomer.revive().await;
+    latecomer.admin_cli(&["token", "list"]).finish().await.says("this token is suspended");
+}
+
+#[tokio::test]
+async fn clusters_that_are_founded_at_the_same_point_have_different_names() {
+    let mut lone = Broker::launch(Setup::default()).listening().await;
+    lone.kill().await;
+    let store = lone.home().join("data/countersign.redb");
+    let (bytes, mut names) = (fs::read(&store).unwrap(), Vec::new());
+    for nats in [Nats::start().await, Nats::start().await] {
+        fs::write(&store, &bytes).unwrap();
+        let mut founder = lone.serve().args(["--cluster", "--nats", &nats.url()]).start();
+        founder.says("is listening on").await;
+        founder.kill().await;
+        names.push(jetstream(&nats).await.get_stream(LOG).await.unwrap().get_raw_message(1).await.unwrap().payload);
+    }
+    assert_ne!(names[0], names[1]);
 }
 
 #[tokio::test]

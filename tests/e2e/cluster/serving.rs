@@ -1,6 +1,6 @@
 use countersign_client::v1::{self, Cause, EventKind, Scope, State, VoteResult};
 use countersign_client::{Action, Ask, Context, rpc};
-use countersign_tests::{Calls, Cluster, Nats, PATIENCE, eventually, shell, soon};
+use countersign_tests::{Broker, Calls, Cluster, Nats, PATIENCE, eventually, shell, soon};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -115,4 +115,58 @@ async fn a_forged_or_repeated_message_changes_nothing_and_the_log_holds_no_reada
         }
     }
     assert_eq!(admin.events().await, before);
+}
+
+#[tokio::test]
+async fn every_broker_knows_how_far_the_bus_lags() {
+    let nats = Nats::start().await;
+    let brokers = [member(&nats, "").listening().await, member(&nats, "").listening().await];
+    let all_report = async |lag| {
+        for admin in brokers.iter().map(Broker::admin) {
+            let status = async || rpc!(admin, operations.get_status, v1::GetStatusRequest {}).await.unwrap();
+            eventually(format!("a lag of {lag}"), async || (status().await.bus_lag == Some(lag)).then_some(())).await;
+        }
+    };
+    brokers[0].agent().hold("touch a").await;
+    all_report(0).await;
+
+    let jetstream = jetstream(&nats).await;
+    let mut config = jetstream.get_stream("countersign-default-events").await.unwrap().cached_info().config.clone();
+    config.max_message_size = 1;
+    jetstream.update_stream(config).await.unwrap();
+    brokers[0].agent().hold("touch b").await;
+    all_report(1).await;
+}
+
+/// A suspended host is played by stopping the broker, and taking that time off its monotonic clock.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_broker_whose_host_was_suspended_during_a_freeze_permits_nothing() {
+    use countersign_tests::{Run, repository};
+
+    let mut nats = Nats::start().await;
+    let (steady, mut sleeper) = (member(&nats, "").listening().await, member(&nats, "").listening().await);
+    let (library, slept) = (sleeper.workspace().join("suspend.so"), sleeper.workspace().join("slept"));
+    let mut compile = tokio::process::Command::new("cc");
+    compile.args(["-shared", "-fPIC", "-o"]).arg(&library).arg(repository().join("tests/e2e/cluster/suspend.c"));
+    compile.finish().await.exits(0);
+    sleeper.kill().await;
+    sleeper.process = sleeper.serve().env("LD_PRELOAD", &library).env("SLEPT_FILE", &slept).start();
+    sleeper.process.says("is listening on").await;
+    let agent = sleeper.agent();
+    assert_eq!(agent.ask("ls").await.state(), State::Allowed);
+
+    sleeper.process.signal(Signal::STOP);
+    let asleep = std::time::Instant::now();
+    // Or the freeze would wait in its socket, to be read on waking.
+    nats.kill().await;
+    nats.revive().await;
+    let admin = steady.admin();
+    rpc!(admin, admin.freeze, v1::FreezeRequest::default(), tokio::time::Instant::now() + PATIENCE).await.unwrap();
+    nats.kill().await;
+    std::fs::File::create(&slept).unwrap().set_len(asleep.elapsed().as_secs() + 1).unwrap();
+    sleeper.process.signal(Signal::CONT);
+
+    let submit = v1::SubmitRequest { action: Some(shell("ls").to_wire()), ..Default::default() };
+    assert!(sleeper.agent().approvals().submit(submit).await.unwrap_err().message().contains("cut off"));
 }

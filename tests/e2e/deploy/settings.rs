@@ -70,3 +70,27 @@ async fn mistakes_stop_the_start_and_are_named() {
     }
     Installed::new("").command(&["serve", "--config", "absent.toml"]).finish().await.exits(78).says("absent.toml");
 }
+
+#[tokio::test]
+async fn a_declared_token_that_the_backup_does_not_know_is_suspended_after_a_restore() {
+    let (admin, agent) = (declared("admin", "admin", ADMIN), declared("web", "agent", AGENT));
+    let installed = Installed::new(&admin);
+    let mut broker = installed.start().await;
+    installed.cli_as(ADMIN, &["backup", "copy"]).finish().await.exits(0);
+    broker.kill().await;
+    let home = installed.folder.path().join("home");
+    std::fs::remove_dir_all(home.join("data")).unwrap();
+    installed.command(&["restore", "copy"]).finish().await.exits(0);
+
+    installed.write("countersign.toml", &format!("{admin}{agent}"));
+    let mut broker = installed.start().await;
+    let new_admin = std::fs::read_to_string(home.join("admin.token")).unwrap();
+    installed.cli_as(&new_admin, &["unfreeze"]).finish().await.exits(0);
+    installed.cli_as(AGENT, LS).finish().await.says("this token is suspended");
+    broker.kill().await;
+
+    let later = "cst_a-token-that-is-declared-once-all-is-over";
+    installed.write("countersign.toml", &declared("shop", "agent", later));
+    let _broker = installed.start().await;
+    installed.cli_as(later, LS).finish().await.exits(0);
+}

@@ -145,3 +145,25 @@ async fn it_advises_no_restart_when_the_key_file_has_lost_the_key_in_use() {
     fs::write(broker.home().join("key"), "ab".repeat(32)).unwrap();
     assert_finds(complaints(&mut doctor(&broker)).await, &[("broker failed", "put back your copy")]);
 }
+
+#[tokio::test]
+async fn it_sees_why_a_stopped_broker_would_not_start() {
+    let mut broker = Broker::start("").await;
+    broker.kill().await;
+    let (key_file, store) = (broker.home().join("key"), broker.home().join("data/countersign.redb"));
+    let key = fs::read(&key_file).unwrap();
+    let finds = async |cause| {
+        let mut doctor = doctor(&broker);
+        // A token that cannot be sent, so that it does not wait for the broker.
+        let found = complaints(doctor.env("COUNTERSIGN_TOKEN", "a\nb")).await;
+        assert_finds(found, &[("home failed", cause), ("broker failed", "")]);
+    };
+    fs::write(&key_file, "ab".repeat(32)).unwrap();
+    finds("needs the key").await;
+    fs::write(&key_file, key).unwrap();
+    fs::write(&store, "damaged").unwrap();
+    finds("cannot use the store").await;
+    fs::remove_file(&store).unwrap();
+    finds("is gone").await;
+    assert!(!store.exists());
+}

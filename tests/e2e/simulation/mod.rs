@@ -132,3 +132,27 @@ fn an_unfreeze_that_is_logged_late_does_not_undo_a_newer_freeze() {
         [true, false, true, true, false]
     );
 }
+
+#[test]
+fn a_yolo_that_is_logged_late_does_not_undo_an_end_or_a_reset() {
+    use ledger::{EndSession, LogTime, Millis, ResetSession, Seen, SetYolo};
+    let (agent, session) = (|| "web".to_owned(), || "one".to_owned());
+    let yolo = |lasts, position, time| -> ledger::Op {
+        SetYolo { agent: agent(), session: session(), lasts, seen: Seen { position, time: LogTime(time) } }.into()
+    };
+    let hour = Some(Millis(3_600_000));
+    let end = EndSession { agent: agent(), session: session() };
+    for ending in [yolo(None, 0, 0), end.into(), ResetSession { agent: agent(), session: session() }.into()] {
+        let folder = tempfile::tempdir().unwrap();
+        let replica = Replica::new(folder.path().join("store"));
+        let is_taken = |(time, op)| {
+            let entry = Entry { time: LogTime(time), command: ledger::Command { origin: Default::default(), op } };
+            replica.store().commit(|tables| ledger::apply(tables, [entry])).unwrap().answers[0].is_ok()
+        };
+        let late = [0, 59_999, 60_000].map(|time| (time, yolo(hour, 0, 0)));
+        assert!(is_taken((0, ending)));
+        assert_eq!(late.map(is_taken), [false; 3]);
+        assert!(is_taken((60_000, yolo(None, 0, 0))));
+        assert!(is_taken((60_000, yolo(hour, 5, 60_000))));
+    }
+}

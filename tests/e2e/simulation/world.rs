@@ -86,7 +86,9 @@ impl World {
             172..175 => {
                 origin.caller =
                     Some(Caller { token: Sha256::of(&[]), name: "ana".into(), role: Role::Person, vouched: None });
-                SetYolo { agent, session, lasts: self.pick(&[Some(Millis(4000)), Some(Millis(4000)), None]) }.into()
+                let seen = Seen { position: self.steps.len() as u64, time: LogTime(self.clock) };
+                SetYolo { agent, session, lasts: self.pick(&[Some(Millis(4000)), Some(Millis(4000)), None]), seen }
+                    .into()
             }
             175..178 => ResetSession { agent, session }.into(),
             178..180 => EndSession { agent, session }.into(),

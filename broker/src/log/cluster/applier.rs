@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc::Sender;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use boot_time::Instant;
 use countersign_proto::v1::Cursor;
 use tokio::sync::mpsc::Receiver;
 
@@ -75,6 +76,7 @@ impl Applier {
             durations.record(start.elapsed().as_secs_f64(), &[]);
             // Judged when its own part comes back, by which time it has heard all of its peers.
             if !self.notes.echoes.is_empty() && self.notes.is_outvoted(membership.time) {
+                crate::home::mark_diverged(self.replica.store.path());
                 return Err(ClusterError::Diverged);
             }
             let standing = Standing {

@@ -10,7 +10,10 @@ use super::{ClusterError, Hiccup, Link, Membership, Patience, Setback, snapshot}
 use crate::keys::Keyring;
 use crate::ledger::{Head, Op, tables};
 use crate::log::apply_directly;
-use crate::store::{Store, StoreError};
+use crate::store::{Read, Shelf, Store, StoreError, Table};
+
+/// The random part of the name under which this store last stood for founding.
+static CANDIDATE: Table<String> = Table::new(Shelf::State, b'N');
 
 impl Link {
     /// `founding` is applied to the store first, should it become the cluster's.
@@ -89,7 +92,11 @@ impl Link {
     }
 
     async fn found(&self, store: &Store, founding: &mut Option<Vec<Op>>) -> Result<(), Setback> {
-        let name = cluster_name(&apply_directly(store, founding.take().unwrap_or_default())?);
+        if let Some(founding) = founding.take() {
+            apply_directly(store, founding)?;
+            store.commit(|tables| CANDIDATE.put(tables, (), &hex::encode(rand::random::<[u8; 16]>())))?;
+        }
+        let name = cluster_name(&store.snapshot()?)?;
         let config = stream::Config {
             name: self.stream_name(),
             subjects: vec![self.subject()],
@@ -111,19 +118,18 @@ impl Link {
 
     /// True if this broker wrote the first message and stopped before it could note that.
     async fn was_founded_from(&self, store: &Store, stream: &Stream) -> Result<bool, Setback> {
-        let name = cluster_name(&Head::read(&store.snapshot()?)?);
+        let name = cluster_name(&store.snapshot()?)?;
         Ok(stream.cached_info().state.first_sequence == 1
             && stream.get_raw_message(1).await.map_err(Hiccup::from)?.payload == name)
     }
 }
 
-fn cluster_name(head: &Head) -> String {
-    format!("{}-{}", head.epoch, head.position)
+/// It changes with the store, so that one which has since served alone or been restored is not taken for the founder.
+fn cluster_name(tables: &impl Read) -> Result<String, StoreError> {
+    let head = Head::read(tables)?;
+    Ok(format!("{}-{}-{}", head.epoch, head.position, CANDIDATE.get(tables, ())?.unwrap_or_default()))
 }
 
 fn become_founder(store: &Store) -> Result<(), StoreError> {
-    store.commit(|tables| {
-        let head = Head::read(tables)?;
-        Membership::founding(cluster_name(&head), &head).save(tables)
-    })
+    store.commit(|tables| Membership::founding(cluster_name(tables)?, &Head::read(tables)?).save(tables))
 }

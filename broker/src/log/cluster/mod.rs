@@ -15,11 +15,12 @@ mod steward;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::Stream;
 use async_nats::jetstream::{self, ErrorCode};
+use boot_time::Instant;
 use tokio::task::spawn_blocking;
 
 use self::applier::Applier;

@@ -13,10 +13,14 @@ const PRODUCTION: &str = "for production, run three servers of NATS 2.10 or late
 
 /// Says nothing where there is no cluster.
 pub async fn check(settings: &Settings, report: &mut Report) {
-    let mut nats = settings.nats.clone();
-    nats.url = std::env::var("COUNTERSIGN_NATS_URL").unwrap_or(nats.url);
+    if settings.nats.url.is_empty() {
+        if settings.cluster.enabled {
+            report.warn("cluster", "no NATS is set here", "set [nats] or COUNTERSIGN_NATS_URL as the broker has it");
+        }
+        return;
+    }
     let look = async {
-        let client = nats.connect("countersign doctor").await.ok().filter(|_| !nats.url.is_empty())?;
+        let client = settings.nats.connect("countersign doctor").await.ok()?;
         let log = jetstream::new(client.clone()).get_stream(format!("countersign-{}-log", settings.namespace)).await;
         Some((client.server_info().version, log.ok()?.cached_info().clone()))
     };

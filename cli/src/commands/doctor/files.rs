@@ -3,7 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use countersign_broker::{Settings, maintenance};
+use countersign_broker::maintenance::{self, MaintenanceError, Stopped};
+use countersign_broker::{HomeError, Settings};
 use countersign_client::Home;
 use countersign_policy::Policy;
 
@@ -27,14 +28,17 @@ pub fn check(home: &Home, report: &mut Report) -> Option<Local> {
         return None;
     }
     let settings = Settings::find(folder);
-    let settings = settings
+    let mut settings = settings
         .inspect_err(|error| report.fail("home", error, "correct the file; the broker cannot start with it"))
         .ok()?;
+    settings.cluster.enabled |= maintenance::was_clustered(folder);
+    settings.nats.url = std::env::var("COUNTERSIGN_NATS_URL").unwrap_or(settings.nats.url);
     let key_file = maintenance::key_file(folder, &settings);
     let key_id = maintenance::current_key(&key_file);
+    let has_served = ["broker.url", "data/countersign.redb"].iter().any(|name| folder.join(name).exists());
     match &key_id {
-        Ok(_) => report.ok("home", folder.display()),
-        Err(_) if !key_file.exists() && !folder.join("data/countersign.redb").exists() => {
+        Ok(_) => check_store(folder, &settings, report),
+        Err(_) if !key_file.exists() && !has_served => {
             report.skip("home", format_args!("no broker has run in {} yet", folder.display()));
         }
         Err(error) => report.fail("home", error, "put back your copy of the key file"),
@@ -52,6 +56,33 @@ pub fn check(home: &Home, report: &mut Report) -> Option<Local> {
         check_policy(&policy_file, report)
     };
     Some(Local { policy, key_file, key_id: key_id.ok(), settings })
+}
+
+/// What would stop the next start. A running broker has its store to itself.
+fn check_store(folder: &Path, settings: &Settings, report: &mut Report) {
+    if maintenance::has_diverged(folder) {
+        return report.fail("home", "its events differ from its peers'", "move data/ away, and it joins afresh");
+    }
+    if maintenance::has_lost_its_store(folder) {
+        let detail = format_args!("a broker has served from {}, but the store in its data/ is gone", folder.display());
+        return if settings.cluster.enabled {
+            report.warn("home", detail, "start the broker, and it joins from the cluster's snapshot");
+        } else {
+            report.fail("home", detail, "put it back, or restore a backup");
+        };
+    }
+    match Stopped::open(folder, settings) {
+        Ok(_) | Err(MaintenanceError::NoStore(_) | MaintenanceError::Home(HomeError::InUse(_))) => {
+            report.ok("home", folder.display());
+        }
+        Err(error @ MaintenanceError::Home(HomeError::WrongKey(..))) => {
+            report.fail("home", error, "put back your copy of the key file");
+        }
+        Err(error @ MaintenanceError::Home(HomeError::Write(..))) => {
+            report.warn("home", error, "run this as the broker's user, to check its store");
+        }
+        Err(error) => report.fail("home", error, "restore a backup; the broker cannot start with this store"),
+    }
 }
 
 fn check_permissions(
