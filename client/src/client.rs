@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ pub type Transport = InterceptedService<Channel, Headers>;
 pub struct Headers {
     authorization: AsciiMetadataValue,
     /// Read at each call, since Kubernetes replaces a projected token before it expires.
-    token_file: Option<Arc<std::path::Path>>,
+    token_file: Option<Arc<Path>>,
     traceparent: Option<AsciiMetadataValue>,
 }
 
@@ -70,30 +71,38 @@ impl Client {
     /// As [`from_environment`](Self::from_environment), in a given home.
     pub fn discover(home: &Home, purpose: Purpose) -> Result<Self, ConfigError> {
         let mut client = Self::new(&Config::discover(home, purpose)?)?;
-        let token_file = variable("COUNTERSIGN_TOKEN_FILE").filter(|_| variable("COUNTERSIGN_TOKEN").is_none());
-        client.headers.token_file = token_file.and_then(|file| std::path::absolute(file).ok()).map(Into::into);
+        if let (None, Some(file)) = (variable("COUNTERSIGN_TOKEN"), variable("COUNTERSIGN_TOKEN_FILE")) {
+            client = client.renewed_from(file.as_ref());
+        }
         Ok(client.in_trace(&variable("TRACEPARENT").unwrap_or_default()))
     }
 
     /// Call it inside a Tokio runtime.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
-        Self::at(Addresses::new(config)?, &config.url, config.token.expose_secret())
+        Self::at(Arc::new(Addresses::new(config)?), &config.url, config.token.expose_secret())
     }
 
     /// On a channel that many callers can share. `url` only names it in errors.
     pub fn over(channel: Channel, url: &str, token: &str) -> Result<Self, ConfigError> {
-        Self::at(channel.into(), url, token)
+        Self::at(Arc::new(channel.into()), url, token)
     }
 
-    fn at(addresses: Addresses, url: &str, token: &str) -> Result<Self, ConfigError> {
+    /// On the same connection, as another caller.
+    pub fn with_token(&self, token: &str) -> Result<Self, ConfigError> {
+        Self::at(self.addresses.clone(), &self.url, token)
+    }
+
+    fn at(addresses: Arc<Addresses>, url: &str, token: &str) -> Result<Self, ConfigError> {
         let mut authorization: AsciiMetadataValue =
             format!("Bearer {token}").parse().map_err(|_| ConfigError::MalformedToken)?;
         authorization.set_sensitive(true);
-        Ok(Self {
-            url: url.into(),
-            addresses: Arc::new(addresses),
-            headers: Headers { authorization, token_file: None, traceparent: None },
-        })
+        Ok(Self { url: url.into(), addresses, headers: Headers { authorization, token_file: None, traceparent: None } })
+    }
+
+    /// The same client, which reads its token from `file` at each call, so that the token can be replaced.
+    pub fn renewed_from(mut self, file: &Path) -> Self {
+        self.headers.token_file = std::path::absolute(file).ok().map(Into::into);
+        self
     }
 
     /// The same client, with its calls joined to a W3C trace. Empty text is no trace.

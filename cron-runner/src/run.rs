@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use countersign_client::time::timestamp;
 use countersign_client::v1::{self, SlotState};
-use countersign_client::{Ask, Client, Config, Context, Error, Permit, Refusal, RefusalKind, Word, rpc};
+use countersign_client::{Ask, Context, Error, Permit, Refusal, RefusalKind, Word, rpc};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
@@ -128,7 +128,7 @@ impl Run {
     /// With the run's own credential, so that the broker counts a refusal against this slot.
     async fn ask(&self, place: &Place, reach_within: Duration) -> Result<Permit, Refusal> {
         let Duty { job, runner, .. } = &self.duty;
-        let client = Client::new(&Config { token: self.credential.as_str().into(), ..runner.settings.broker.clone() })?;
+        let client = runner.client.with_token(&self.credential)?;
         let ask = Ask::new(place.action(job, &runner.site)).session(&job.name).context(Context::Cron);
         let waiting = |request: &v1::Request| tracing::info!(request = request.id, "waiting for approval");
         client.gate(ask.reason(job.introduction()).reach_within(reach_within).on_pending(waiting)).await
@@ -136,10 +136,9 @@ impl Run {
 
     fn variables(&self) -> impl Iterator<Item = (&'static str, std::ffi::OsString)> {
         let Duty { job, runner, .. } = &self.duty;
-        let broker = &runner.settings.broker;
-        let ca_file = broker.ca_file.as_ref().and_then(|file| std::path::absolute(file).ok());
+        let ca_file = runner.settings.ca_file.as_ref().and_then(|file| std::path::absolute(file).ok());
         [
-            ("COUNTERSIGN_URL", broker.url.clone()),
+            ("COUNTERSIGN_URL", runner.client.url().to_owned()),
             ("COUNTERSIGN_TOKEN", self.credential.clone()),
             ("COUNTERSIGN_SITE", runner.site.clone()),
             ("COUNTERSIGN_JOB", job.name.clone()),

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use countersign_client::time::{system_time, timestamp};
 use countersign_client::v1::{self, EventKind, Role, SlotState};
-use countersign_client::{Action, Client, Config, Error, Follower, NatsSettings, Update, Word, rpc};
+use countersign_client::{Action, Client, Error, Follower, NatsSettings, Update, Word, rpc};
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -25,7 +25,9 @@ const SOURCE_BYTES_MAX: usize = 256;
 pub struct Settings {
     pub jobs_file: PathBuf,
     /// With a token of the role `cron`.
-    pub broker: Config,
+    pub broker: Client,
+    /// Handed on to jobs, so that they can reach the broker too.
+    pub ca_file: Option<PathBuf>,
     pub nats: Option<NatsSettings>,
     /// Instead of the host's name. A token that is bound to a site overrides it.
     pub site: Option<String>,
@@ -76,7 +78,7 @@ pub(crate) struct Duty {
 /// Runs jobs until `stopping` is cancelled, then ends those in progress.
 pub async fn run(settings: Settings, stopping: CancellationToken) -> Result<(), RunnerError> {
     let mut file = Reading::of(Jobs::read(&settings.jobs_file)?, &settings)?;
-    let client = Client::new(&settings.broker).map_err(Error::from)?;
+    let client = settings.broker.clone();
     let (site, follower) = {
         let mut joining = std::pin::pin!(join(&client, &settings));
         // The wait can be long, and a job that is taken out during it must not start after it.

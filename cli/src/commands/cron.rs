@@ -89,7 +89,9 @@ impl Run {
     async fn execute(self, global: &Global) -> Outcome {
         let settings = Settings {
             jobs_file: self.jobs,
-            broker: Config::discover(&global.home()?, Purpose::Asking)?,
+            // A runner outlives whatever trace it was started in.
+            broker: global.asker()?.in_trace(""),
+            ca_file: Config::discover(&global.home()?, Purpose::Asking)?.ca_file,
             nats: self.nats.filter(|url| !url.is_empty()).map(|url| NatsSettings { url, ..Default::default() }),
             site: self.site.filter(|site| !site.is_empty()),
             lease: self.lease,

@@ -5,7 +5,7 @@ use countersign_client::v1::{self, Cause, Context, Reason, Scope, State};
 use countersign_client::{Action, rpc};
 use countersign_tests::{Calls, Run};
 
-use super::{ASKS, Fleet};
+use super::{ASKS, Fleet, started};
 
 /// Hands the test its environment, and runs until the test makes the file `go`.
 const LENDS: &str = "env > env.part; mv env.part env; while [ -e jobs.toml ] && [ ! -e go ]; do sleep 0.1; done";
@@ -122,4 +122,18 @@ async fn an_agent_cannot_pass_for_a_job() {
         submit.context = Context::Cron.into();
     });
     assert_eq!(posing.await.unwrap().request.unwrap().cause(), Cause::Unattended);
+}
+
+#[tokio::test]
+async fn a_runner_takes_up_a_token_file_that_is_replaced() {
+    let fleet = Fleet::new("[jobs.report]\ncommand = 'true'").await;
+    fleet.write("runner.token", &fleet.token);
+    let mut command = fleet.runner_command("a");
+    let _runner = started(command.env_remove("COUNTERSIGN_TOKEN").env("COUNTERSIGN_TOKEN_FILE", "runner.token")).await;
+
+    let tokens = fleet.broker.admin().tokens(Default::default()).await.unwrap();
+    let first = tokens.iter().find(|token| token.name == "cron").unwrap();
+    fleet.write("runner.token", &fleet.broker.new_token("cron", v1::Role::Cron).await);
+    fleet.broker.admin_cli(&["token", "revoke", &first.id]).finish().await.exits(0);
+    assert_eq!(fleet.run_now("report").await.state(), Succeeded);
 }
