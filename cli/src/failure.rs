@@ -46,7 +46,7 @@ impl Exit {
                 Reason::Invalid | Reason::TooLarge | Reason::NotFound | Reason::KeyReused | Reason::CursorLost => {
                     Self::BAD_INPUT
                 }
-                Reason::Unauthenticated => Self::BAD_CONFIGURATION,
+                Reason::Unauthenticated | Reason::Suspended => Self::BAD_CONFIGURATION,
                 Reason::Busy | Reason::Unavailable | Reason::Internal => Self::UNREACHABLE,
                 _ => Self::REFUSED,
             },

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use countersign_client::v1::{self, Decision, DeliveryState, Identity, Reason, Request, Scope, State, VoteResult};
+use countersign_client::v1::{self, Decision, Identity, Reason, Request, Scope, State, VoteResult};
 use countersign_client::{Error, rpc};
 
 use crate::card::{TEST_ID, standing};
@@ -10,6 +10,7 @@ use crate::command::{self, Command, USAGE};
 use crate::desk::{Answer, Inbound, Input};
 use crate::excerpt::line;
 use crate::message::{Button, Message, Verb, could_be_id};
+use crate::records::Progress;
 use crate::retry;
 use crate::worker::Worker;
 
@@ -33,10 +34,10 @@ impl Worker {
             Some(Reason::NotAVoter) => may_not_vote(&from),
             Some(Reason::NotFound) => private("No request has that id."),
             Some(Reason::ScopeNotOffered) => private("Policy does not offer that scope for this request."),
-            Some(Reason::TooLarge) => told("That did not count.", "Why", &error.to_string()),
-            _ => {
+            Some(Reason::TooLarge | Reason::Invalid) => told("That did not count.", "Why", &error.to_string()),
+            reason => {
                 tracing::warn!(platform = from.platform, "an answer from chat was not confirmed: {error}");
-                private("Not confirmed, as the broker did not answer. If the card does not change, try again.")
+                reason.map_or(Answer::Unconfirmed, |_| private("That did not count. The gateway's log says why."))
             }
         })
     }
@@ -91,7 +92,9 @@ impl Worker {
                 let (target, card) = (format!("{}:{chat}", from.platform), format!("{}:{card}", from.platform));
                 // A worker that died between post and record left a card that nobody would close.
                 if !worker.deliveries(&id).await?.iter().any(|delivery| delivery.messages.contains(&card)) {
-                    worker.record(&id, &target, DeliveryState::Posted, vec![card]).await?;
+                    worker
+                        .record(&id, &target, Progress::Posted { messages: vec![card], revision: String::new() })
+                        .await?;
                     worker.attend(&id, &target);
                 }
                 Ok::<_, Error>(())
@@ -134,15 +137,15 @@ impl Worker {
 
     /// The request whose open card is this very message.
     async fn shown_by(&self, from: &Identity, message: Option<String>) -> Result<Option<String>, Error> {
-        let Some(message) = message.map(|message| format!("{}:{message}", from.platform)) else { return Ok(None) };
+        let Some(name) = message else { return Ok(None) };
+        let (message, in_chat) = (format!("{}:{name}", from.platform), format!("/{name}"));
+        let is_its_thread = |target: &String| *target == message || target.ends_with(&in_chat);
         let open = self.deliveries("").await?;
-        // A Slack reply names only its thread, so it is ambiguous where that holds a further card.
+        // A reply in a thread names only the thread's first message, so it is ambiguous where that holds a further card.
         // One that has just closed counts too: the reply may have been meant for it.
         let latest = v1::ListRequestsRequest { newest_first: true, ..Default::default() };
         let latest = rpc!(self.client, approvals.list_requests, latest).await?.requests;
-        if open.iter().any(|delivery| delivery.target == message)
-            || latest.iter().any(|each| each.targets.contains(&message))
-        {
+        if open.iter().map(|each| &each.target).chain(latest.iter().flat_map(|each| &each.targets)).any(is_its_thread) {
             return Ok(None);
         }
         Ok(open.into_iter().find(|delivery| delivery.messages.contains(&message)).map(|delivery| delivery.request_id))
@@ -182,7 +185,7 @@ impl Worker {
             return Ok(may_not_vote(from));
         }
         let works = Message { details: vec![("Policy knows you as", person)], ..Message::new("The buttons work.") };
-        if let (Some(platform), Some(card)) = (self.platform(&from.platform), card) {
+        if let (Some(platform), Some(card)) = (self.platforms.get(&from.platform).cloned(), card) {
             let works = works.clone();
             self.desk.spawn(async move { retry::or_log("close the test card", || platform.edit(&card, &works)).await });
         }
@@ -201,7 +204,7 @@ fn is_voter(request: &Request, person: &str) -> bool {
 }
 
 fn status(request: &Request, title: &str) -> Message {
-    let details = vec![("Status", line(&standing(request, None), ANSWER_ROOM))];
+    let details = vec![("Status", line(&standing(request), ANSWER_ROOM))];
     Message { details, ..Message::new(format!("{title} · {}", request.id)) }
 }
 

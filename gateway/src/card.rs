@@ -21,8 +21,6 @@ pub struct Card<'a> {
     pub request: &'a Request,
     pub room: Room,
     pub inbox_url: Option<&'a str>,
-    /// Who cancelled it, which only the event tells.
-    pub cancelled_by: Option<&'a str>,
 }
 
 impl Card<'_> {
@@ -41,7 +39,7 @@ impl Card<'_> {
         if is_pending {
             details.extend(waiting(request));
         } else {
-            details.insert(0, ("Outcome", line(&standing(request, self.cancelled_by), PROSE_ROOM)));
+            details.insert(0, ("Outcome", line(&standing(request), PROSE_ROOM)));
         }
         let kind = match (is_pending, request.votes.is_empty()) {
             (true, true) => "request.pending",
@@ -51,7 +49,7 @@ impl Card<'_> {
         Message {
             title: format!("{} · {}", headline(request), request.id),
             buttons: if is_pending { buttons(&request.id, request.scopes()) } else { Vec::new() },
-            key: key_of(&[&request.id, place, kind, &request.votes.len().to_string()]),
+            key: key_of(&[&request.id, place, &revision(request)]),
             event: (kind, data(request)),
             block,
             details,
@@ -155,22 +153,29 @@ fn headline(request: &Request) -> &'static str {
 }
 
 /// What happened and who did it, such as `approved by ana (once)`.
-pub fn standing(request: &Request, cancelled_by: Option<&str>) -> String {
+pub fn standing(request: &Request) -> String {
     let approvers = voters(request, Decision::Approve);
-    match request.state() {
-        State::Pending if approvers.is_empty() => "still pending".into(),
-        State::Pending => format!("still pending, approved so far by {approvers}"),
-        State::Approved | State::Claimed => format!("approved by {approvers}"),
+    let ending = match request.state() {
+        State::Pending if approvers.is_empty() => return "still pending".into(),
+        State::Pending => return format!("still pending, approved so far by {approvers}"),
+        State::Approved | State::Claimed => return format!("approved by {approvers}"),
         State::Denied => format!("denied by {}", voters(request, Decision::Deny)),
+        State::Expired if request.was_approved => "expired unused".into(),
         State::Expired if approvers.is_empty() => "expired, as nobody answered in time".into(),
-        State::Expired => format!("expired unused, with the approval of {approvers}"),
-        State::Cancelled => format!("cancelled by {}", cancelled_by.unwrap_or("its agent or an operator")),
+        State::Expired => format!("expired with too few votes: {approvers}"),
+        State::Cancelled => format!("cancelled by {}", request.cancelled_by),
         State::Allowed => format!("allowed ({})", request.basis().word()),
         State::Refused | State::Unspecified => match request.cause() {
             Cause::Unspecified => "refused by the broker".into(),
             cause => format!("refused by the broker ({})", cause.word()),
         },
-    }
+    };
+    if request.was_approved { format!("{ending}, after approval by {approvers}") } else { ending }
+}
+
+/// Changes whenever a card must. The claim of an approval changes nothing on it.
+pub fn revision(request: &Request) -> String {
+    key_of(&[&standing(request)])
 }
 
 fn voters(request: &Request, decision: Decision) -> String {

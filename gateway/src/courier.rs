@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use countersign_client::Error;
 use countersign_client::time::{self, Timestamp, system_time, time_until};
-use countersign_client::v1::{Delivery, DeliveryState, Reason, Request, State, Vote};
+use countersign_client::v1::{Delivery, DeliveryState, Reason, Request, State};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use crate::card::Card;
-use crate::message::key_of;
-use crate::notice;
+use crate::card::{Card, revision};
+use crate::message::{Message, key_of};
 use crate::platform::{Platform, SendError, Sent};
-use crate::retry::{self, Backoff};
-use crate::routing::{self, Route, Routes};
-use crate::worker::Worker;
+use crate::records::Progress;
+use crate::routing::{self, NO_ACCOUNT, NO_GATEWAY, Route, Routes};
+use crate::worker::{Line, Worker};
+use crate::{notice, retry};
 
 /// How soon to look again when another worker is at it.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
@@ -39,19 +39,20 @@ pub struct Courier {
     worker: Arc<Worker>,
     id: String,
     target: String,
-    /// Changes whenever the request may have. It holds who cancelled it, if that is known.
-    nudges: watch::Receiver<Option<String>>,
-    /// Posted, but not yet on record.
-    unrecorded: Option<String>,
+    /// Changes whenever the request may have.
+    nudges: watch::Receiver<()>,
+    /// A post that is not yet on record.
+    unrecorded: Option<Progress>,
     /// The parts of a long action that are posted, by key.
     parts_posted: Vec<String>,
-    votes_shown: Vec<Vote>,
     reminders_due: Option<u64>,
     failing_since: Option<Instant>,
+    /// Since when no running gateway has had settings for the target.
+    unserved_since: Option<Instant>,
 }
 
 impl Courier {
-    pub fn new(worker: Arc<Worker>, id: &str, target: &str, nudges: watch::Receiver<Option<String>>) -> Self {
+    pub fn new(worker: Arc<Worker>, id: &str, target: &str, nudges: watch::Receiver<()>) -> Self {
         Self {
             worker,
             id: id.into(),
@@ -59,25 +60,25 @@ impl Courier {
             nudges,
             unrecorded: None,
             parts_posted: Vec::new(),
-            votes_shown: Vec::new(),
             reminders_due: None,
             failing_since: None,
+            unserved_since: None,
         }
     }
 
     pub async fn run(mut self) {
-        let mut backoff = Backoff::default();
+        let mut pauses = retry::pauses();
         loop {
             self.nudges.mark_unchanged();
             let rest = match self.step().await {
                 Ok(rest) => {
-                    (backoff, self.failing_since) = (Backoff::default(), None);
+                    pauses = retry::pauses();
                     rest
                 }
                 Err(Trouble::Broker(error)) if error.reason() == Some(Reason::NotFound) => None,
                 Err(trouble) => {
                     tracing::warn!(id = self.id, target = self.target, "a card will be tried again: {trouble}");
-                    Some(backoff.pause())
+                    if let Trouble::Platform(SendError::Limited(wait)) = trouble { Some(wait) } else { pauses.next() }
                 }
             };
             match rest {
@@ -91,19 +92,22 @@ impl Courier {
     async fn step(&mut self) -> Step {
         self.record_post().await?;
         let (request, delivery) = self.look().await?;
-        let is_pending = request.state() == State::Pending;
-        match delivery.state() {
-            DeliveryState::Unspecified | DeliveryState::Reserved if is_pending => {
+        let is_ours = delivery.messages.iter().all(|message| self.worker.platform_of(message).is_some());
+        match (delivery.state(), request.state()) {
+            (DeliveryState::Unspecified | DeliveryState::Reserved, State::Pending) => {
                 self.deliver(&request, &delivery).await
             }
-            DeliveryState::Posted if is_pending && request.votes == self.votes_shown => Ok(self.remind(&request)),
-            DeliveryState::Posted => self.edit(&delivery).await,
-            DeliveryState::Reserved => {
-                // Whoever is still posting will record the message, and that opens the delivery again.
-                self.worker.record(&self.id, &self.target, DeliveryState::Closed, Vec::new()).await?;
+            (DeliveryState::Posted, _) if !is_ours => Ok(None),
+            (DeliveryState::Posted, _) if delivery.revision != revision(&request) => self.edit().await,
+            (DeliveryState::Posted, State::Pending) => Ok(self.remind(&request)),
+            // Until it is claimed, an approval can still expire, be cancelled or be refused.
+            (DeliveryState::Posted, State::Approved) => Ok(Some(UNTIL_NUDGED)),
+            // Whoever is still posting will record the message, and that opens the delivery again.
+            (DeliveryState::Posted | DeliveryState::Reserved, _) => {
+                self.record(Progress::Closed { messages: delivery.messages }).await?;
                 Ok(Some(Duration::ZERO))
             }
-            DeliveryState::Unspecified | DeliveryState::Failed | DeliveryState::Closed => Ok(None),
+            (DeliveryState::Unspecified | DeliveryState::Failed | DeliveryState::Closed, _) => Ok(None),
         }
     }
 
@@ -114,77 +118,83 @@ impl Courier {
         Ok((self.worker.client.request(&self.id).await?, delivery))
     }
 
+    async fn record(&self, progress: Progress) -> Result<bool, Error> {
+        self.worker.record(&self.id, &self.target, progress).await
+    }
+
     async fn record_post(&mut self) -> Result<(), Error> {
-        if let Some(message) = self.unrecorded.clone() {
-            self.worker.record(&self.id, &self.target, DeliveryState::Posted, vec![message]).await?;
+        if let Some(post) = self.unrecorded.clone() {
+            self.record(post).await?;
             self.unrecorded = None;
         }
         Ok(())
     }
 
+    /// Decides whether the card is this worker's to post now.
     async fn deliver(&mut self, request: &Request, delivery: &Delivery) -> Step {
-        let worker = self.worker.clone();
-        let due = routing::targets(request).into_iter().find(|(target, _)| *target == self.target);
-        let due = due.and_then(|(_, due)| due).unwrap_or_default();
-        let reserved = delivery.reserved_until.filter(|_| delivery.holder != worker.holder);
-        if let Some(wait) = reserved.into_iter().chain([due]).map(time_until).find(|wait| !wait.is_zero()) {
+        let due = routing::targets(request).find(|(target, _)| **target == self.target).and_then(|(_, due)| due);
+        let reserved = delivery.reserved_until.filter(|_| delivery.holder != self.worker.holder);
+        if let Some(wait) = reserved.into_iter().chain(due).map(time_until).find(|wait| !wait.is_zero()) {
             return Ok(Some(wait));
         }
-        let routes = match worker.routes(&self.target, routing::voters(request)).await? {
-            Routes::Found(routes) => routes,
-            Routes::Nowhere => return self.fail("policy gives no chat account for it").await,
-            Routes::NotHere => {
-                let is_taken_on = delivery.state() == DeliveryState::Reserved;
-                let patience = if is_taken_on { worker.settings.give_up_after } else { worker.settings.takeover * 2 };
-                return match patience.checked_sub(since(reserved.unwrap_or(due))) {
-                    Some(wait) => Ok(Some(wait)),
-                    None => self.fail("no gateway has settings for it").await,
-                };
-            }
+        let Some(routes) = self.worker.routes(&self.target, routing::voters(request)).await? else {
+            return self.fail(NO_ACCOUNT).await;
         };
-
-        // A chat takes so many posts a second, so its cards wait in line, and unreserved for other workers to take.
-        let _turn = worker.turn(format!("post {}", self.target)).await;
-        let request = worker.client.request(&self.id).await?;
-        if request.state() != State::Pending || !self.reserve().await? {
-            return Ok(Some(LOOK_AGAIN));
+        let takeover = self.worker.settings.takeover;
+        if routes.here.is_empty() && !routes.more_elsewhere {
+            // The gateway that has the settings may only be restarting.
+            let is_overdue = self.unserved_since.get_or_insert_with(Instant::now).elapsed() >= takeover * 2;
+            return if is_overdue { self.fail(NO_GATEWAY).await } else { Ok(Some(takeover)) };
         }
-        let (id, target) = (self.id.clone(), self.target.clone());
-        let renew = || worker.record(&id, &target, DeliveryState::Reserved, Vec::new());
-        match worker.while_renewing(renew, self.post(&request, &routes)).await {
-            Ok(message) => (self.unrecorded, self.votes_shown) = (Some(message), request.votes.clone()),
-            Err(SendError::Refused(cause)) => return self.fail(&cause).await,
-            Err(outage) => {
-                let failing = self.failing_since.get_or_insert_with(Instant::now).elapsed();
-                if failing < worker.settings.give_up_after {
-                    return Err(outage.into());
-                }
-                return self.fail(&outage.to_string()).await;
-            }
+        self.unserved_since = None;
+        // A reservation that has lapsed shows that the gateway with the better route has had its try.
+        if routes.here.is_empty() || (routes.best_elsewhere && delivery.state() == DeliveryState::Unspecified) {
+            return Ok(Some(takeover));
         }
-        self.record_post().await?;
-        Ok(Some(Duration::ZERO))
+        self.post_in_turn(&routes).await
     }
 
-    async fn reserve(&self) -> Result<bool, Error> {
-        self.worker.record(&self.id, &self.target, DeliveryState::Reserved, Vec::new()).await
+    /// A chat takes so many posts a second, so its cards wait in line, and unreserved for other workers to take.
+    async fn post_in_turn(&mut self, routes: &Routes) -> Step {
+        let (worker, id, target) = (self.worker.clone(), self.id.clone(), self.target.clone());
+        let mut line = worker.turn(format!("post {target}")).await;
+        let request = worker.client.request(&id).await?;
+        let reserve = || worker.record(&id, &target, Progress::Reserved);
+        if request.state() != State::Pending || !reserve().await? {
+            return Ok(Some(LOOK_AGAIN));
+        }
+        let error = match worker.while_renewing(reserve, self.post(&request, &routes.here, &mut line)).await {
+            Ok(message) => {
+                self.unrecorded = Some(Progress::Posted { messages: vec![message], revision: revision(&request) });
+                self.record_post().await?;
+                return Ok(Some(Duration::ZERO));
+            }
+            Err(error) => error,
+        };
+        let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
+        let failing_since = line.stalled_since.map_or(failing_since, |since| since.min(failing_since));
+        let has_time = failing_since.elapsed() < worker.settings.give_up_after;
+        match error {
+            SendError::Outage(_) if has_time => Err(error.into()),
+            // Long enough for the reservation to lapse, and for the other gateway to try its route.
+            SendError::Refused(_) if has_time && routes.more_elsewhere => Ok(Some(worker.settings.takeover * 2)),
+            _ => self.fail(&error.to_string()).await,
+        }
     }
 
     async fn fail(&self, cause: &str) -> Step {
-        if self.reserve().await?
-            && self.worker.record(&self.id, &self.target, DeliveryState::Failed, Vec::new()).await?
-        {
+        if self.record(Progress::Reserved).await? && self.record(Progress::Failed).await? {
             tracing::error!(id = self.id, target = self.target, "a card cannot be delivered: {cause}");
         }
         Ok(Some(LOOK_AGAIN))
     }
 
     /// The target is refused for good only if every route is.
-    async fn post(&mut self, request: &Request, routes: &[Route]) -> Sent<String> {
-        let mut failure = SendError::Refused(String::new());
+    async fn post(&mut self, request: &Request, routes: &[Route], line: &mut Line) -> Sent<String> {
+        let mut failure = SendError::Refused(NO_GATEWAY.into());
         for route in routes {
-            match self.post_at(request, route).await {
-                Ok(message) => return Ok(format!("{}:{message}", route.platform.name())),
+            match self.post_at(request, route, line).await {
+                Ok(message) => return Ok(format!("{}:{message}", route.kind)),
                 Err(error) if matches!(failure, SendError::Refused(_)) => failure = error,
                 Err(_) => {}
             }
@@ -192,26 +202,32 @@ impl Courier {
         Err(failure)
     }
 
-    async fn post_at(&mut self, request: &Request, Route { platform, place }: &Route) -> Sent<String> {
+    async fn post_at(&mut self, request: &Request, route: &Route, line: &mut Line) -> Sent<String> {
         let worker = self.worker.clone();
-        let (card, copy) = (card(&worker, request, &**platform, None), format!("{} {place:?}", self.target));
+        let (card, copy) = (card(&worker, request, &*route.platform), format!("{} {:?}", self.target, route.place));
         // The buttons come last, so that nobody can approve before the whole action is there to read.
         for part in card.parts(&copy) {
             if !self.parts_posted.contains(&part.key) {
-                retry::send(|| platform.post(place, &part)).await?;
+                self.send(route, &part, line).await?;
                 self.parts_posted.push(part.key);
             }
         }
-        let message = card.message(&copy);
-        retry::send(|| platform.post(place, &message)).await
+        self.send(route, &card.message(&copy), line).await
+    }
+
+    /// Waits out rate limits for as long as the line keeps moving, however long the line is.
+    async fn send(&self, route: &Route, message: &Message, line: &mut Line) -> Sent<String> {
+        let give_up = *line.stalled_since.get_or_insert_with(Instant::now) + self.worker.settings.give_up_after;
+        let sent = retry::send_until(give_up, || route.platform.post(&route.place, message)).await;
+        if matches!(sent, Ok(_) | Err(SendError::Refused(_))) {
+            line.stalled_since = None;
+        }
+        sent
     }
 
     /// Under a lease, or a slow edit that shows a vote could bring back the buttons that another worker removed.
-    async fn edit(&mut self, delivery: &Delivery) -> Step {
-        let worker = self.worker.clone();
-        if !delivery.messages.iter().all(|message| worker.platform_of(message).is_some()) {
-            return Ok(None);
-        }
+    async fn edit(&self) -> Step {
+        let worker = &self.worker;
         let _turn = worker.turn(format!("edit {}", self.target)).await;
         let lease = format!("edit:{}", key_of(&[&self.id, &self.target]));
         let hold = || worker.hold(&lease, worker.settings.takeover);
@@ -220,28 +236,26 @@ impl Courier {
         }
         let edited = worker.while_renewing(hold, self.edit_as_it_stands()).await;
         worker.hold(&lease, Duration::ZERO).await?;
-        edited
+        edited.map(|()| Some(Duration::ZERO))
     }
 
-    async fn edit_as_it_stands(&mut self) -> Step {
+    async fn edit_as_it_stands(&self) -> Result<(), Trouble> {
         let (request, delivery) = self.look().await?;
-        if delivery.state() != DeliveryState::Posted {
-            return Ok(Some(Duration::ZERO));
+        let revision = revision(&request);
+        if delivery.state() != DeliveryState::Posted || delivery.revision == revision {
+            return Ok(());
         }
-        let cancelled_by = self.nudges.borrow().clone();
-        for (platform, posted) in delivery.messages.iter().filter_map(|message| self.worker.platform_of(message)) {
-            let message = card(&self.worker, &request, &*platform, cancelled_by.as_deref()).message(posted);
+        for message in &delivery.messages {
+            let Some((platform, posted)) = self.worker.platform_of(message) else { return Ok(()) };
+            let message = card(&self.worker, &request, platform).message(posted);
             match retry::send(|| platform.edit(posted, &message)).await {
                 // Someone deleted it, or it is too old to edit. A click on it still gets a true answer.
                 Err(SendError::Refused(cause)) => tracing::warn!(id = self.id, "a card cannot be edited: {cause}"),
                 edited => edited?,
             }
         }
-        self.votes_shown.clone_from(&request.votes);
-        if request.state() != State::Pending {
-            self.worker.record(&self.id, &self.target, DeliveryState::Closed, delivery.messages).await?;
-        }
-        Ok(Some(Duration::ZERO))
+        self.record(Progress::Posted { messages: delivery.messages, revision }).await?;
+        Ok(())
     }
 
     fn remind(&mut self, request: &Request) -> Option<Duration> {
@@ -259,27 +273,10 @@ impl Courier {
     }
 }
 
-impl Worker {
-    /// Keeps a reservation or a lease from lapsing while `work` waits out rate limits.
-    async fn while_renewing<T, F: Future>(&self, renew: impl Fn() -> F, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        loop {
-            let renewing = async {
-                sleep(self.settings.takeover / 3).await;
-                renew().await;
-            };
-            tokio::select! {
-                done = &mut work => return done,
-                () = renewing => {}
-            }
-        }
-    }
+fn card<'a>(worker: &'a Worker, request: &'a Request, on: &dyn Platform) -> Card<'a> {
+    Card { request, room: on.room(), inbox_url: worker.inbox_url.as_deref() }
 }
 
-fn card<'a>(worker: &'a Worker, request: &'a Request, on: &dyn Platform, cancelled_by: Option<&'a str>) -> Card<'a> {
-    Card { request, room: on.room(), inbox_url: worker.settings.inbox_url.as_deref(), cancelled_by }
-}
-
-fn since(time: Timestamp) -> Duration {
+pub fn since(time: Timestamp) -> Duration {
     system_time(time).and_then(|time| time.elapsed().ok()).unwrap_or_default()
 }

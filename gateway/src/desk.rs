@@ -11,6 +11,7 @@ use crate::message::{Button, Message};
 /// Leaves a second of the three that platforms allow for the way back.
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Inbound {
     pub from: Identity,
     /// As a target spells it after the platform's name. Empty if it is not known.
@@ -18,6 +19,7 @@ pub struct Inbound {
     pub input: Input,
 }
 
+#[derive(Clone)]
 pub enum Input {
     /// `card` is the message that holds the button.
     Click { button: Button, reason: String, card: Option<String> },
@@ -25,6 +27,7 @@ pub enum Input {
     Text { text: String, replies_to: Option<String> },
 }
 
+#[derive(Clone)]
 pub enum Answer {
     /// The vote is stored, and the card is about to show it.
     Counted(Message),
@@ -32,6 +35,8 @@ pub enum Answer {
     Private(Message),
     /// The sender may deny this request, and is to be asked why.
     AskReason(String),
+    /// The broker has not answered, so a vote may or may not be stored.
+    Unconfirmed,
     Silence,
 }
 
@@ -39,6 +44,7 @@ impl Answer {
     pub fn message(self) -> Option<Message> {
         match self {
             Self::Counted(message) | Self::Private(message) => Some(message),
+            Self::Unconfirmed => Some(Message::new("Not confirmed yet. If the card does not change soon, try again.")),
             Self::AskReason(_) | Self::Silence => None,
         }
     }
@@ -64,15 +70,13 @@ impl Desk {
         answer.await.unwrap_or(Answer::Silence)
     }
 
-    /// Within a platform's deadline. A vote that takes longer goes on, and is not yet called stored.
-    pub async fn answer_in_time(&self, inbound: Inbound) -> Answer {
-        let late = "Not confirmed yet. If the card does not change soon, try again.";
-        let answer = tokio::time::timeout(ANSWER_WITHIN, self.answer(inbound)).await;
-        answer.unwrap_or_else(|_| Answer::Private(Message::new(late)))
-    }
-
     /// Runs `work` on a task of its own, which ends with the gateway.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(work));
     }
+}
+
+/// Within a platform's deadline. A vote that takes longer goes on, and is not yet called stored.
+pub async fn in_time(answer: impl Future<Output = Answer>) -> Answer {
+    tokio::time::timeout(ANSWER_WITHIN, answer).await.unwrap_or(Answer::Unconfirmed)
 }

@@ -2,7 +2,7 @@
 //!
 //! Outwards, `worker` follows events, a `courier` keeps one target's card true, and `card` words it. Inwards, a
 //! `platform` hands what people do to the `desk`, and `answer` turns it into votes. A platform knows only its own
-//! protocol and layout. All state is the broker's, so any number of workers may run.
+//! protocol and layout. All state is in the broker's `records`, so any number of workers may run.
 
 mod answer;
 mod card;
@@ -14,11 +14,13 @@ mod listening;
 mod message;
 mod notice;
 mod platform;
+mod records;
 mod retry;
 mod routing;
 mod settings;
 pub mod setup;
+mod start;
 mod worker;
 
 pub use self::settings::{FILE_NAME, Settings, SettingsError, write_private};
-pub use self::worker::Gateway;
+pub use self::start::Gateway;

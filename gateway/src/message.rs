@@ -21,7 +21,7 @@ pub struct Message {
 
 impl Message {
     pub fn new(title: impl Into<String>) -> Self {
-        Self { title: title.into(), key: hex::encode(rand::random::<[u8; 12]>()), ..Self::default() }
+        Self { title: title.into(), key: random_key(), ..Self::default() }
     }
 
     /// The details as lines of `Label: text`.
@@ -39,6 +39,10 @@ impl Message {
 /// 24 characters that stand for `parts`, which fits every platform's idempotency key.
 pub fn key_of(parts: &[&str]) -> String {
     hex::encode(digest(&SHA256, parts.join("\n").as_bytes())).chars().take(24).collect()
+}
+
+pub fn random_key() -> String {
+    hex::encode(rand::random::<[u8; 12]>())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,22 +1,27 @@
 //! Messages without buttons, which one worker sends for all.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_client::v1::{Event, Request};
+use countersign_client::v1::{self, Cursor, Event, EventKind, Reason, Request};
+use countersign_client::{Error, rpc};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::card;
-use crate::courier::Trouble;
+use crate::courier::{Trouble, since};
 use crate::excerpt::line;
 use crate::message::{Message, key_of};
 use crate::platform::SendError;
-use crate::retry::{self, Backoff};
-use crate::routing::{Route, Routes};
+use crate::retry;
+use crate::routing::{NO_ACCOUNT, NO_GATEWAY, Route};
 use crate::worker::Worker;
 
 /// The longest lease there is. A worker that lags further behind repeats the notice.
 const ONCE_WITHIN: Duration = Duration::from_hours(1);
+/// How far a worker looks back when it starts. A notice that was sent in that time is still under its lease.
+const MISSED_WITHIN: Duration = Duration::from_mins(50);
+const MISSED_EVENTS_MAX: u64 = 10_000;
 const LINE_ROOM: usize = 300;
 
 pub fn reminder(request: &Request, target: &str, number: u64) -> Message {
@@ -30,7 +35,7 @@ pub fn reminder(request: &Request, target: &str, number: u64) -> Message {
     }
 }
 
-pub fn slot_ended(event: &Event, target: &str) -> Message {
+fn slot_ended(event: &Event, target: &str) -> Message {
     let Event { session: job, outcome, subject: slot, agent, site, rules, .. } = event;
     let details = [
         ("Job", job),
@@ -52,36 +57,73 @@ pub fn slot_ended(event: &Event, target: &str) -> Message {
 }
 
 impl Worker {
-    /// Posts it unless another worker has taken that on.
-    pub async fn notify(&self, target: &str, voters: Vec<String>, message: &Message) {
-        let (mut backoff, give_up) = (Backoff::default(), Instant::now() + self.settings.give_up_after);
-        while let Err(trouble) = self.try_notify(target, voters.clone(), message).await {
-            if matches!(trouble, Trouble::Platform(SendError::Refused(_))) || give_up <= Instant::now() {
-                return tracing::error!(target, "a notice cannot be delivered: {trouble}");
-            }
-            sleep(backoff.pause()).await;
+    /// Tells the targets of a job's slot that ended badly.
+    pub fn tell_of_slot(self: &Arc<Self>, event: &Event) {
+        for target in &event.targets {
+            let (worker, notice, target) = (self.clone(), slot_ended(event, target), target.clone());
+            self.desk.spawn(async move { worker.notify(&target, Vec::new(), &notice).await });
         }
     }
 
-    async fn try_notify(&self, target: &str, voters: Vec<String>, message: &Message) -> Result<(), Trouble> {
-        let mut sent = Err(SendError::Refused("policy gives no chat account for it".into()));
-        let routes = match self.routes(target, voters).await? {
-            Routes::Found(routes) => routes,
-            Routes::Nowhere => Vec::new(),
-            Routes::NotHere => {
-                tracing::warn!(target, "a notice is left to other workers, as this one has no settings for its target");
+    /// Tells of the slots that ended shortly before `start`, when there may have been no gateway.
+    pub async fn tell_of_missed_slots(self: &Arc<Self>, start: Cursor) -> Result<(), Error> {
+        let mut after = Some(Cursor { sequence: start.sequence.saturating_sub(MISSED_EVENTS_MAX), ..start });
+        loop {
+            let list = v1::ListEventsRequest { after, page_size: 1000, min_cursor: Some(start) };
+            let page = match rpc!(self.client, approvals.list_events, list).await {
+                // Fewer are kept.
+                Err(error) if error.reason() == Some(Reason::CursorLost) && after.take().is_some() => continue,
+                page => page?,
+            };
+            for event in page.events {
+                if event.cursor.unwrap_or_default().sequence > start.sequence {
+                    return Ok(());
+                }
+                if event.kind() == EventKind::SlotEnded && since(event.time.unwrap_or_default()) < MISSED_WITHIN {
+                    self.tell_of_slot(&event);
+                }
+            }
+            if !page.more {
                 return Ok(());
             }
+            after = page.cursor;
+        }
+    }
+
+    /// Posts it unless another worker has taken that on.
+    pub async fn notify(&self, target: &str, voters: Vec<String>, message: &Message) {
+        let give_up = Instant::now() + self.settings.give_up_after;
+        for pause in retry::pauses() {
+            let Err(trouble) = self.try_notify(target, voters.clone(), message, give_up).await else { return };
+            if matches!(trouble, Trouble::Platform(SendError::Refused(_))) || give_up <= Instant::now() {
+                return tracing::error!(target, "a notice cannot be delivered: {trouble}");
+            }
+            sleep(pause).await;
+        }
+    }
+
+    async fn try_notify(
+        &self,
+        target: &str,
+        voters: Vec<String>,
+        message: &Message,
+        give_up: Instant,
+    ) -> Result<(), Trouble> {
+        let routes = self.routes(target, voters).await?.ok_or_else(|| SendError::Refused(NO_ACCOUNT.into()))?;
+        let is_left_to_another = match routes.here.is_empty() {
+            true => routes.more_elsewhere,
+            false => !self.hold(&format!("notice:{}", message.key), ONCE_WITHIN).await?,
         };
-        if !self.hold(&format!("notice:{}", message.key), ONCE_WITHIN).await? {
+        if is_left_to_another {
             return Ok(());
         }
-        for Route { platform, place } in routes {
-            sent = retry::send(|| platform.post(&place, message)).await.map(drop);
-            if sent.is_ok() {
-                break;
+        let mut failure = SendError::Outage(NO_GATEWAY.into());
+        for Route { platform, place, .. } in routes.here {
+            match retry::send_until(give_up, || platform.post(&place, message)).await {
+                Ok(_) => return Ok(()),
+                Err(error) => failure = error,
             }
         }
-        Ok(sent?)
+        Err(failure.into())
     }
 }

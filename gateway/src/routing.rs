@@ -1,36 +1,41 @@
 //! From a target in policy to places on platforms.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use countersign_client::time::{Timestamp, system_time, time_until};
 use countersign_client::v1::{self, Request};
 use countersign_client::{Error, rpc};
 
-use crate::platform::{Place, Platform};
+use crate::platform::{Place, Platform, name_for};
 use crate::worker::Worker;
 
+pub const NO_ACCOUNT: &str = "policy gives no chat account for it";
+pub const NO_GATEWAY: &str = "no gateway has settings for it";
+
 pub struct Route {
+    /// As a target spells it before the colon.
+    pub kind: String,
     pub platform: Arc<dyn Platform>,
     pub place: Place,
 }
 
-pub enum Routes {
+/// The ways to one target. A person can have several, and gateways can differ in which they have settings for.
+#[derive(Default)]
+pub struct Routes {
     /// To be tried in order, until one works.
-    Found(Vec<Route>),
-    /// This worker has no settings for the platform. Another may.
-    NotHere,
-    Nowhere,
+    pub here: Vec<Route>,
+    /// Another gateway has a route that this one lacks.
+    pub more_elsewhere: bool,
+    /// And that route comes before all that are here.
+    pub best_elsewhere: bool,
 }
 
 /// Each target, with the time at which its card is due.
-pub fn targets(request: &Request) -> Vec<(String, Option<Timestamp>)> {
-    let mut targets: Vec<_> = request.targets.iter().map(|target| (target.clone(), request.create_time)).collect();
-    if let Some(later) = &request.escalation {
-        let people = later.voters.iter().filter(|_| later.targets.is_empty()).map(|name| format!("person:{name}"));
-        targets.extend(later.targets.iter().cloned().chain(people).map(|target| (target, later.time)));
-    }
-    targets
+pub fn targets(request: &Request) -> impl Iterator<Item = (&String, Option<Timestamp>)> {
+    let later = request.escalation.iter().flat_map(|later| later.targets.iter().map(|target| (target, later.time)));
+    request.targets.iter().map(|target| (target, request.create_time)).chain(later)
 }
 
 /// Who may vote by now.
@@ -41,24 +46,35 @@ pub fn voters(request: &Request) -> Vec<String> {
 }
 
 impl Worker {
-    /// `voters` are those among whom `last-active` chooses.
-    pub async fn routes(&self, target: &str, voters: Vec<String>) -> Result<Routes, Error> {
+    /// `None` if the target names nobody with an account. `voters` are those among whom `last-active` chooses.
+    pub async fn routes(&self, target: &str, voters: Vec<String>) -> Result<Option<Routes>, Error> {
         let places = match target.split_once(':') {
             Some(("person", name)) => self.accounts(vec![name.into()]).await?,
-            Some((platform, chat)) => vec![(platform.to_owned(), Place::Chat(chat.into()))],
+            Some((kind, chat)) => vec![(kind.to_owned(), Place::Chat(chat.into()))],
             None if target == "last-active" => self.accounts(voters).await?,
             None => Vec::new(),
         };
         if places.is_empty() {
-            return Ok(Routes::Nowhere);
+            return Ok(None);
         }
-        let route = |(platform, place): (String, Place)| {
-            self.platform(&platform)
-                .filter(|platform| platform.reaches(&place))
-                .map(|platform| Route { platform, place })
-        };
-        let routes: Vec<_> = places.into_iter().filter_map(route).collect();
-        Ok(if routes.is_empty() { Routes::NotHere } else { Routes::Found(routes) })
+        let (mut routes, mut asked_about) = (Routes::default(), BTreeSet::new());
+        for (kind, place) in places {
+            let (Place::Chat(id) | Place::Person(id)) = &place;
+            let name = name_for(&kind, id);
+            if let Some(platform) = self.platforms.get(&name).cloned() {
+                routes.here.push(Route { kind, platform, place });
+            } else if asked_about.insert(name.clone()) && self.is_served_elsewhere(&name).await? {
+                routes.more_elsewhere = true;
+                routes.best_elsewhere |= routes.here.is_empty();
+            }
+        }
+        Ok(Some(routes))
+    }
+
+    /// A recorded message's platform, and its name there.
+    pub fn platform_of<'a>(&'a self, message: &'a str) -> Option<(&'a dyn Platform, &'a str)> {
+        let (kind, name) = message.split_once(':')?;
+        Some((self.platforms.get(&name_for(kind, name))?.as_ref(), name))
     }
 
     /// The most recently used first.

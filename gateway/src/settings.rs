@@ -11,7 +11,7 @@ use countersign_client::{NatsSettings, read_secret};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use crate::platform::{discord, feishu, slack, telegram, webhook};
+use crate::platform::{HttpUrl, discord, feishu, slack, telegram, webhook};
 
 pub const FILE_NAME: &str = "gateway.toml";
 
@@ -20,11 +20,12 @@ pub const FILE_NAME: &str = "gateway.toml";
 pub struct Settings {
     /// Where Slack and Feishu call, if they are to use HTTP.
     pub(crate) listen: Option<SocketAddr>,
-    pub inbox_url: Option<String>,
+    /// In place of the broker's `public_url`.
+    pub(crate) inbox_url: Option<HttpUrl>,
     /// How long a worker that died keeps the others from its work.
     #[serde(with = "humantime_serde")]
     pub(crate) takeover: Duration,
-    /// How long a platform may be out before its card counts as undeliverable.
+    /// How long a platform may be out, or rate limit every post, before its card counts as undeliverable.
     #[serde(with = "humantime_serde")]
     pub(crate) give_up_after: Duration,
     pub broker: Broker,
@@ -98,8 +99,8 @@ impl Settings {
         if !(Duration::from_secs(1)..=Duration::from_mins(2)).contains(&settings.takeover) {
             return Err(SettingsError::Invalid("`takeover` must be from 1s to 2m".into()));
         }
-        if settings.give_up_after > Duration::from_hours(30 * 24) {
-            return Err(SettingsError::Invalid("`give_up_after` must be 30d at most".into()));
+        if !(Duration::from_secs(1)..=Duration::from_hours(30 * 24)).contains(&settings.give_up_after) {
+            return Err(SettingsError::Invalid("`give_up_after` must be from 1s to 30d".into()));
         }
         let folder = path.parent().unwrap_or(Path::new(""));
         for file in [&mut settings.broker.token_file, &mut settings.broker.ca_file].into_iter().flatten() {

@@ -66,7 +66,9 @@ impl Draft {
         let document = parse(&path, &read_or(&path, "")?)?;
         let mut draft = Self { platform, home: home.into(), document, typed: Vec::new() };
         let own = draft.own()?;
-        api_url.map(|url| own.insert("api_url", toml_edit::value(url)));
+        if let Some(url) = api_url {
+            own.insert("api_url", toml_edit::value(url));
+        }
         Ok(draft)
     }
 
@@ -90,8 +92,9 @@ impl Draft {
         let mut settings = Settings::parse(&self.home.join(FILE_NAME), &self.document.to_string())?;
         let given = self.typed.iter().map(|(setting, secret)| (format!("{}.{setting}", self.platform), secret.clone()));
         settings.secrets.given = given.collect();
-        let found = platform::all(&settings)?.into_iter().find(|platform| platform.name() == self.platform);
-        Ok(Bot(found.ok_or_else(|| SettingsError::Invalid(format!("`{}` is not a platform", self.platform)))?))
+        let found = platform::all(&settings)?.remove(self.platform);
+        let platform = found.ok_or_else(|| SettingsError::Invalid(format!("`{}` is not a platform", self.platform)))?;
+        Ok(Bot { name: self.platform, platform })
     }
 
     pub fn save(&self) -> Result<PathBuf, SetupError> {
@@ -114,12 +117,15 @@ impl Draft {
     }
 }
 
-pub struct Bot(Arc<dyn Platform>);
+pub struct Bot {
+    name: &'static str,
+    platform: Arc<dyn Platform>,
+}
 
 impl Bot {
     /// Answers the bot's name, if the platform accepts its credentials.
     pub async fn check(&self) -> Result<String, SetupError> {
-        Ok(retry::send(|| self.0.check()).await?)
+        Ok(retry::send(|| self.platform.check()).await?)
     }
 
     /// Listens until a message to the bot holds `code`.
@@ -127,12 +133,13 @@ impl Bot {
         let stopping = CancellationToken::new();
         let _ends_the_tasks = stopping.clone().drop_guard();
         let (desk, mut arrivals) = Desk::open(stopping);
-        let mut listening = std::pin::pin!(listening::listen(&self.0, &desk));
+        let mut listening = std::pin::pin!(listening::listen(self.name, &self.platform, &desk));
+        let has_code = |text: &str| text.split_whitespace().any(|word| word == code);
         loop {
             tokio::select! {
                 refusal = &mut listening => return Err(SetupError::Refused(refusal)),
                 Some((inbound, _)) = arrivals.recv() => {
-                    if matches!(&inbound.input, Input::Text { text, .. } if text.split_whitespace().any(|word| word.eq_ignore_ascii_case(code))) {
+                    if matches!(&inbound.input, Input::Text { text, .. } if has_code(text)) {
                         return Ok(Contact { account: inbound.from.id, chat: inbound.chat });
                     }
                 }
@@ -147,7 +154,7 @@ impl Bot {
             ..Message::new("A test card from Countersign")
         };
         let place = Place::Chat(contact.chat.clone());
-        Ok(retry::send(|| self.0.post(&place, &card)).await.map(drop)?)
+        Ok(retry::send(|| self.platform.post(&place, &card)).await.map(drop)?)
     }
 }
 

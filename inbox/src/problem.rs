@@ -23,7 +23,9 @@ pub enum Problem {
 impl<E: Into<Error>> From<E> for Problem {
     fn from(error: E) -> Self {
         match error.into() {
-            error if error.reason() == Some(Reason::Unauthenticated) => Self::SignedOut(None),
+            error if matches!(error.reason(), Some(Reason::Unauthenticated | Reason::Suspended)) => {
+                Self::SignedOut(None)
+            }
             error => Self::Broker(error),
         }
     }

@@ -83,6 +83,7 @@ pub(super) fn working_token(view: &View, hash: Sha256) -> Reply<Token> {
     let token = tables::TOKENS.get(&view.tables, hash.0)?;
     match token.map(|token| (token.state_at(view.now()), token)) {
         Some((TokenState::Active, token)) => Ok(token),
+        Some((TokenState::Suspended, _)) => Err(ApiError::new(Reason::Suspended, "this token is suspended")),
         Some((state, _)) => Err(ApiError::new(Reason::Unauthenticated, format!("this token is {}", state.word()))),
         None => Err(ApiError::new(Reason::Unauthenticated, "this broker does not know this token")),
     }

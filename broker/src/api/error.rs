@@ -39,7 +39,7 @@ impl ApiError {
         match self.reason {
             Reason::Invalid => (Code::InvalidArgument, StatusCode::BAD_REQUEST),
             Reason::TooLarge => (Code::OutOfRange, StatusCode::PAYLOAD_TOO_LARGE),
-            Reason::Unauthenticated => (Code::Unauthenticated, StatusCode::UNAUTHORIZED),
+            Reason::Unauthenticated | Reason::Suspended => (Code::Unauthenticated, StatusCode::UNAUTHORIZED),
             Reason::WrongRole | Reason::NotAVoter => (Code::PermissionDenied, StatusCode::FORBIDDEN),
             Reason::NotFound => (Code::NotFound, StatusCode::NOT_FOUND),
             Reason::KeyReused => (Code::AlreadyExists, StatusCode::CONFLICT),

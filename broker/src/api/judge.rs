@@ -97,7 +97,10 @@ pub fn ledger_terms(terms: &policy::Terms, asker: &Asker) -> Terms {
         escalation: terms.escalation.as_ref().map(|later| Escalation {
             after: later.after.into(),
             voters: later.approvers.clone(),
-            targets: later.notify.clone(),
+            targets: match later.notify.as_slice() {
+                [] => later.approvers.iter().map(|name| format!("person:{name}")).collect(),
+                notify => notify.to_vec(),
+            },
         }),
         targets: terms.notify.clone(),
         remind_every: terms.remind_every.map(Into::into),

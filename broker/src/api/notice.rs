@@ -5,7 +5,7 @@ use countersign_proto::v1::{self, Cause, Decision, State};
 pub const ALLOWED: &str = "This action is allowed.";
 const NO_WAY_ROUND: &str = "Do not retry it or reach the same result another way.";
 
-pub fn notice(request: &v1::Request, was_approved: bool) -> String {
+pub fn notice(request: &v1::Request) -> String {
     let id = &request.id;
     let said: String = request.messages.iter().map(|message| format!(" {message}")).collect();
     match request.state() {
@@ -14,7 +14,7 @@ pub fn notice(request: &v1::Request, was_approved: bool) -> String {
         State::Approved => format!("Request {id} is approved. The approval must be claimed before acting."),
         State::Claimed => format!("Request {id} was approved, and the approval has been used."),
         State::Denied => denied(request),
-        State::Expired if was_approved => {
+        State::Expired if request.was_approved => {
             format!(
                 "Request {id} was approved, but the approval was not used in time. Ask again if it is still needed."
             )
@@ -26,7 +26,7 @@ pub fn notice(request: &v1::Request, was_approved: bool) -> String {
         State::Cancelled => format!("Request {id} was cancelled. Do not perform the action."),
         State::Refused | State::Unspecified => match request.cause() {
             Cause::Floor => format!("This action is never permitted.{said} {NO_WAY_ROUND}"),
-            Cause::Rule if was_approved => {
+            Cause::Rule if request.was_approved => {
                 format!(
                     "Policy changed after request {id} was approved, and that approval no longer covers it.{said} Do not perform the action."
                 )

@@ -38,9 +38,11 @@ impl Api {
             outcome: outcome.transpose()?,
             policy_generation: request.policy_generation,
             traceparent: request.traceparent.clone(),
+            was_approved: request.was_approved,
+            cancelled_by: request.cancelled_by.clone(),
             ..request.terms.clone().map(|terms| present_terms(request, terms)).unwrap_or_default()
         };
-        shown.notice = notice(&shown, request.was_approved);
+        shown.notice = notice(&shown);
         Ok(shown)
     }
 

@@ -24,6 +24,7 @@ impl Api {
             frozen: view.head.frozen.is_some(),
             freeze_reason: self.open_remark(FREEZE, reason.filter(|_| !call.caller.is_asker()))?,
             cursor: Some(view.head.cursor()),
+            public_url: self.settings.public_url.clone(),
         })
     }
 

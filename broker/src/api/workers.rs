@@ -36,6 +36,7 @@ impl Api {
                 .map(|message| input::required_label("messages", message))
                 .collect::<Reply<_>>()?,
             lease,
+            revision: input::label("revision", &input.revision)?,
         };
         let Committed { answer: (accepted, delivery), cursor } = self.commit(call, record).await?;
         if accepted && state == DeliveryState::Failed {
@@ -78,8 +79,16 @@ pub(super) fn required_lease(lease: Option<WireDuration>) -> Reply<Millis> {
 }
 
 impl From<Delivery> for v1::Delivery {
-    fn from(Delivery { request, target, state, holder, messages, reserved_until }: Delivery) -> Self {
+    fn from(Delivery { request, target, state, holder, messages, reserved_until, revision }: Delivery) -> Self {
         let reserved_until = reserved_until.map(Into::into);
-        Self { request_id: request.to_string(), target, state: state.into(), holder, messages, reserved_until }
+        Self {
+            request_id: request.to_string(),
+            target,
+            state: state.into(),
+            holder,
+            messages,
+            reserved_until,
+            revision,
+        }
     }
 }

@@ -16,6 +16,8 @@ pub struct Delivery {
     pub holder: String,
     pub messages: Vec<String>,
     pub reserved_until: Option<LogTime>,
+    #[serde(default)]
+    pub revision: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub struct RecordDelivery {
     pub holder: String,
     pub messages: Vec<String>,
     pub lease: Millis,
+    #[serde(default)]
+    pub revision: String,
 }
 
 impl RecordDelivery {
@@ -38,6 +42,7 @@ impl RecordDelivery {
             Some(known) if !self.may_follow(&known, ledger.now) => return Ok((false, known)),
             known => known.map(|known| known.messages).unwrap_or_default(),
         };
+        let revision = if self.names_all(&messages) { self.revision } else { String::new() };
         for message in self.messages {
             if !messages.contains(&message) {
                 messages.push(message);
@@ -49,7 +54,7 @@ impl RecordDelivery {
 
         let Self { request: id, target, state, holder, lease, .. } = self;
         let reserved_until = (state == DeliveryState::Reserved).then(|| ledger.now + lease);
-        let delivery = Delivery { request: id, target, state, holder, messages, reserved_until };
+        let delivery = Delivery { request: id, target, state, holder, messages, reserved_until, revision };
         tables::DELIVERIES.put(ledger.tables, &key, &delivery)?;
         match state {
             DeliveryState::Reserved | DeliveryState::Posted => {
@@ -79,14 +84,18 @@ impl RecordDelivery {
             DeliveryState::Reserved | DeliveryState::Failed => known.state == DeliveryState::Reserved && is_free,
             // A message that exists is always recorded, so that it is closed some day.
             DeliveryState::Posted => true,
-            DeliveryState::Closed => known.messages.iter().all(|message| self.messages.contains(message)),
+            DeliveryState::Closed => self.names_all(&known.messages),
             DeliveryState::Unspecified => false,
         }
+    }
+
+    fn names_all(&self, messages: &[String]) -> bool {
+        messages.iter().all(|message| self.messages.contains(message))
     }
 }
 
 impl Ledger<'_, '_> {
-    /// Whether every target has failed. A vote shows that the request has reached someone anyway.
+    /// Whether every target that is due before the deadline has failed. A vote shows that the request has reached someone anyway.
     fn reaches_nobody(&self, request: &Request) -> Result<bool, StoreError> {
         let deliveries = tables::DELIVERIES.all(self.tables, request.id.number)?;
         let has_failed = |target: &String| {
@@ -94,7 +103,9 @@ impl Ledger<'_, '_> {
         };
         Ok(request.votes.is_empty()
             && request.terms.as_ref().is_some_and(|terms| {
-                let later = terms.escalation.iter().flat_map(|later| &later.targets);
+                let is_in_time = |after| Some(request.created + after) < request.stage.deadline();
+                let later = terms.escalation.iter().filter(|later| is_in_time(later.after));
+                let later = later.flat_map(|later| &later.targets);
                 !terms.targets.is_empty() && terms.targets.iter().chain(later).all(has_failed)
             }))
     }

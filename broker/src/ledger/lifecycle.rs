@@ -78,6 +78,9 @@ impl Ledger<'_, '_> {
     /// `by` says who did it: only its actor, identity, gateway and scope are read.
     pub(super) fn advance(&mut self, request: &mut Request, to: Stage, by: Event) -> Result<(), StoreError> {
         let from = std::mem::replace(&mut request.stage, to);
+        if to == Stage::Cancelled {
+            request.cancelled_by.clone_from(&by.actor);
+        }
         self.moved.push(request.id.number);
         self.enter(request, Some(from), by)
     }

@@ -28,6 +28,8 @@ pub struct Request {
     pub keys: Vec<IdempotencyKey>,
     pub policy_generation: u64,
     pub traceparent: String,
+    #[serde(default)]
+    pub cancelled_by: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -208,6 +208,7 @@ impl Submit {
             keys: Vec::new(),
             policy_generation: ledger.head.policy_generation,
             traceparent: ledger.origin.traceparent.clone(),
+            cancelled_by: String::new(),
         };
         self.remember_key(ledger, &mut request)?;
         tables::CARDS.put(ledger.tables, id.number, &self.asking.card)?;

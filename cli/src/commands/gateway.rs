@@ -1,3 +1,4 @@
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -29,9 +30,10 @@ impl Gateway {
         let home = global.home()?;
         let mut settings = Settings::load(&self.config.unwrap_or_else(|| home.path().join(FILE_NAME)))?;
         settings.nats.url = self.nats.unwrap_or(settings.nats.url);
-        let client = Client::new(&connection(&home, &settings)?)?;
-        let gateway = countersign_gateway::Gateway::new(settings)?;
-        let (port, platforms) = (gateway.bind().await?, gateway.platforms());
+        let client = connect(&home, &settings)?;
+        let mut gateway = countersign_gateway::Gateway::new(settings)?;
+        gateway.bind(None)?;
+        let platforms = gateway.platforms();
 
         let (mut signals, stop) = (Signals::to_stop()?, CancellationToken::new());
         let stopping = stop.clone();
@@ -44,35 +46,39 @@ impl Gateway {
             &json!({ "url": client.url(), "platforms": platforms }),
             format_args!("A gateway between {} and {}", client.url(), platforms.join(", ")),
         )?;
-        gateway.run(client, port, &stop).await?;
+        gateway.run(client, &stop).await?;
         Ok(Exit::OK)
     }
 }
 
 /// The environment, else the settings, else the home's own broker and gateway token.
-fn connection(home: &Home, settings: &Settings) -> Result<Config, Failure> {
+fn connect(home: &Home, settings: &Settings) -> Result<Client, Failure> {
     let variable =
         |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
     let token_file = variable("COUNTERSIGN_TOKEN_FILE").map(PathBuf::from).or(settings.broker.token_file.clone());
-    let token = match variable("COUNTERSIGN_TOKEN") {
-        Some(token) => token.into(),
-        None => read_secret(&token_file.unwrap_or_else(|| home.path().join(TOKEN_FILE))).map_err(|error| {
+    let (stated, token_file) =
+        (variable("COUNTERSIGN_TOKEN"), token_file.unwrap_or_else(|| home.path().join(TOKEN_FILE)));
+    let token = match &stated {
+        Some(token) => token.as_str().into(),
+        None => read_secret(&token_file).map_err(|error| {
             let help = "set COUNTERSIGN_TOKEN to a token from `countersign token create NAME --role gateway`";
             Failure::new(Exit::BAD_CONFIGURATION, format!("{error}; {help}"))
         })?,
     };
-    Ok(Config {
+    let client = Client::new(&Config {
         url: variable("COUNTERSIGN_URL").or(settings.broker.url.clone()).map_or_else(|| Config::own_url(home), Ok)?,
         token,
         ca_file: variable("COUNTERSIGN_CA_FILE").map(PathBuf::from).or(settings.broker.ca_file.clone()),
-    })
+    })?;
+    Ok(if stated.is_some() { client } else { client.renewed_from(&token_file) })
 }
 
 /// The gateway inside `serve`. It runs while the home has a `gateway.toml`, and starts afresh when that is saved.
 pub struct Inside {
     home: Home,
     nats: NatsSettings,
-    public_url: String,
+    /// That of the last good settings.
+    port: Option<TcpListener>,
     file: Option<(Vec<u8>, Option<SystemTime>)>,
     first: Option<countersign_gateway::Gateway>,
 }
@@ -93,10 +99,9 @@ impl Running {
 }
 
 impl Inside {
-    /// Bad settings are an error at the start. Later, they leave the last good ones in force.
+    /// Bad settings, or a port that is busy, are an error at the start. Later, they leave the last good ones in force.
     pub fn prepare(home: &Home, broker: &countersign_broker::Settings) -> Result<Self, Failure> {
-        let (nats, public_url) = (broker.nats.clone(), broker.public_url.clone());
-        let mut inside = Self { home: home.clone(), nats, public_url, file: None, first: None };
+        let mut inside = Self { home: home.clone(), nats: broker.nats.clone(), port: None, file: None, first: None };
         inside.file = inside.read();
         inside.first = inside.load()?;
         Ok(inside)
@@ -129,16 +134,20 @@ impl Inside {
         Some((std::fs::read(&path).ok()?, path.metadata().and_then(|file| file.modified()).ok()))
     }
 
-    fn load(&self) -> Result<Option<countersign_gateway::Gateway>, SettingsError> {
+    fn load(&mut self) -> Result<Option<countersign_gateway::Gateway>, SettingsError> {
         let mut settings = match Settings::load(&self.home.path().join(FILE_NAME)) {
-            Err(SettingsError::Missing(_)) => return Ok(None),
+            Err(SettingsError::Missing(_)) => {
+                self.port = None;
+                return Ok(None);
+            }
             settings => settings?,
         };
         if settings.nats.url.is_empty() {
             settings.nats = self.nats.clone();
         }
-        settings.inbox_url = settings.inbox_url.or_else(|| Some(self.public_url.clone()).filter(|url| !url.is_empty()));
-        countersign_gateway::Gateway::new(settings).map(Some)
+        let mut gateway = countersign_gateway::Gateway::new(settings)?;
+        self.port = gateway.bind(self.port.as_ref())?;
+        Ok(Some(gateway))
     }
 
     fn launch(&self, gateway: countersign_gateway::Gateway, channel: &Channel, url: &str) -> Running {
@@ -178,8 +187,7 @@ async fn run_inside(
         };
         write_private(&token_file, &format!("{}\n", created?.secret))?;
     }
-    let (client, port) = (client(&token_file)?, gateway.bind().await?);
-    let ended = gateway.run(client, port, stop).await;
+    let ended = gateway.run(client(&token_file)?.renewed_from(&token_file), stop).await;
     Ok(ended
         .map_err(|error| format!("{error} (its token is in {}; remove that for a new one)", token_file.display()))?)
 }

@@ -35,7 +35,7 @@ impl Setup {
             "discord" => ("discord", None, "directly, or after its @name in a channel"),
             word => {
                 let url = (word == "lark").then_some("https://open.larksuite.com");
-                ("feishu", url, "directly, or as `@BOT /start CODE` in a group that it is in")
+                ("feishu", url, "directly, or after its @name in a group that it is in")
             }
         };
         let home = global.home()?;

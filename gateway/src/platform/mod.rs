@@ -7,12 +7,14 @@ pub mod telegram;
 pub mod webhook;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use axum::Router;
-use futures_util::future::BoxFuture;
 
+pub use self::wire::HttpUrl;
 use crate::desk::Desk;
 use crate::message::Message;
 use crate::settings::{Settings, SettingsError};
@@ -51,27 +53,23 @@ pub struct Room {
 
 const PARTS_MAX: usize = 10;
 
+#[async_trait]
 pub trait Platform: Send + Sync {
-    fn name(&self) -> &'static str;
-
     fn room(&self) -> Room;
 
-    /// Whether the settings cover this place.
-    fn reaches(&self, _: &Place) -> bool {
-        true
-    }
+    /// Answers a name for the message, the same that clicks on it and replies to it will carry.
+    async fn post(&self, place: &Place, message: &Message) -> Sent<String>;
+
+    async fn edit(&self, posted: &str, message: &Message) -> Sent<()>;
 
     /// Tries the credentials, and answers the bot's name.
-    fn check(&self) -> BoxFuture<'_, Sent<String>>;
-
-    /// Answers a name for the message, the same that clicks on it and replies to it will carry.
-    fn post<'a>(&'a self, place: &'a Place, message: &'a Message) -> BoxFuture<'a, Sent<String>>;
-
-    fn edit<'a>(&'a self, posted: &'a str, message: &'a Message) -> BoxFuture<'a, Sent<()>>;
+    async fn check(&self) -> Sent<String> {
+        Err(SendError::Refused("it has no bot".into()))
+    }
 
     /// Receives over one connection, until that ends.
-    fn listen(self: Arc<Self>, _: Desk) -> BoxFuture<'static, Sent<()>> {
-        Box::pin(std::future::pending())
+    async fn listen(self: Arc<Self>, _: Desk) -> Sent<()> {
+        std::future::pending().await
     }
 
     /// Names the bot, if only one worker at a time may listen for it.
@@ -85,23 +83,31 @@ pub trait Platform: Send + Sync {
     }
 }
 
-pub fn all(settings: &Settings) -> Result<Vec<Arc<dyn Platform>>, SettingsError> {
+/// By name, as [`name_for`] gives it.
+pub type Platforms = BTreeMap<String, Arc<dyn Platform>>;
+
+/// The platform that `KIND:PLACE` needs. Each webhook is one of its own, as a gateway may have some and not others.
+pub fn name_for(kind: &str, place: &str) -> String {
+    if kind == "webhook" { format!("{kind}:{place}") } else { kind.into() }
+}
+
+pub fn all(settings: &Settings) -> Result<Platforms, SettingsError> {
     let (http, secrets, has_port) = (wire::client()?, &settings.secrets, settings.listen.is_some());
-    let mut platforms: Vec<Arc<dyn Platform>> = Vec::new();
+    let mut platforms = Platforms::new();
     if let Some(own) = &settings.slack {
-        platforms.push(Arc::new(slack::Slack::new(own, secrets, has_port, http.clone())?));
+        platforms.insert("slack".into(), Arc::new(slack::Slack::new(own, secrets, has_port, http.clone())?));
     }
     if let Some(own) = &settings.telegram {
-        platforms.push(Arc::new(telegram::Telegram::new(own, secrets, http.clone())?));
+        platforms.insert("telegram".into(), Arc::new(telegram::Telegram::new(own, secrets, http.clone())?));
     }
     if let Some(own) = &settings.feishu {
-        platforms.push(Arc::new(feishu::Feishu::new(own, secrets, has_port, http.clone())?));
+        platforms.insert("feishu".into(), Arc::new(feishu::Feishu::new(own, secrets, has_port, http.clone())?));
     }
     if let Some(own) = &settings.discord {
-        platforms.push(Arc::new(discord::Discord::new(own, secrets, http.clone())?));
+        platforms.insert("discord".into(), Arc::new(discord::Discord::new(own, secrets, http.clone())?));
     }
-    if !settings.webhooks.is_empty() {
-        platforms.push(Arc::new(webhook::Webhooks::new(&settings.webhooks, secrets, http)?));
+    for (name, own) in &settings.webhooks {
+        platforms.insert(name_for("webhook", name), Arc::new(webhook::Webhook::new(name, own, secrets, http.clone())?));
     }
     if platforms.is_empty() {
         let tables = "add one of [slack], [telegram], [feishu], [discord] and [webhooks.NAME]";

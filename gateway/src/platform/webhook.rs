@@ -1,11 +1,10 @@
 //! Outgoing webhooks, signed by the Standard Webhooks convention. They tell, and take no answers.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::future::BoxFuture;
 use reqwest::StatusCode;
 use ring::hmac;
 use secrecy::ExposeSecret;
@@ -26,32 +25,32 @@ pub struct Settings {
     secret_file: Option<PathBuf>,
 }
 
-pub struct Webhooks {
+pub struct Webhook {
     http: reqwest::Client,
-    by_name: BTreeMap<String, (HttpUrl, hmac::Key)>,
+    name: String,
+    url: HttpUrl,
+    key: hmac::Key,
 }
 
-impl Webhooks {
+impl Webhook {
     pub fn new(
-        all: &BTreeMap<String, Settings>,
+        name: &str,
+        settings: &Settings,
         secrets: &Secrets,
         http: reqwest::Client,
     ) -> Result<Self, SettingsError> {
-        let read = |(name, settings): (&String, &Settings)| {
-            let secret = secrets.require(&format!("webhooks.{name}.secret"), settings.secret_file.as_ref())?;
-            let key = BASE64_STANDARD.decode(secret.expose_secret().trim_start_matches("whsec_")).ok();
-            let key = key.filter(|key| key.len() >= KEY_BYTES_MIN).ok_or_else(|| {
-                SettingsError::Invalid(format!(
-                    "`webhooks.{name}.secret` must be {KEY_BYTES_MIN} bytes or more, in base64"
-                ))
-            })?;
-            Ok((name.clone(), (settings.url.clone(), hmac::Key::new(hmac::HMAC_SHA256, &key))))
-        };
-        Ok(Self { http, by_name: all.iter().map(read).collect::<Result<_, SettingsError>>()? })
+        let setting = format!("webhooks.{name}.secret");
+        let secret = secrets.require(&setting, settings.secret_file.as_ref())?;
+        let key = BASE64_STANDARD.decode(secret.expose_secret().trim_start_matches("whsec_")).unwrap_or_default();
+        if key.len() < KEY_BYTES_MIN {
+            return Err(SettingsError::Invalid(format!(
+                "`{setting}` must be {KEY_BYTES_MIN} bytes or more, in base64"
+            )));
+        }
+        Ok(Self { http, name: name.into(), url: settings.url.clone(), key: hmac::Key::new(hmac::HMAC_SHA256, &key) })
     }
 
-    async fn send(&self, name: &str, message: &Message) -> Sent<()> {
-        let (url, key) = self.by_name.get(name).ok_or_else(|| SendError::Refused("no webhook has that name".into()))?;
+    async fn send(&self, message: &Message) -> Sent<()> {
         let (kind, data) = message.event.clone();
         let body = json!({
             "type": kind,
@@ -59,8 +58,8 @@ impl Webhooks {
             "data": merged(data, json!({ "text": message.plain() })),
         });
         let (id, time, body) = (format!("msg_{}", message.key), unix_time(), body.to_string());
-        let signature = BASE64_STANDARD.encode(hmac::sign(key, format!("{id}.{time}.{body}").as_bytes()));
-        let request = (self.http.post(&url.0))
+        let signature = BASE64_STANDARD.encode(hmac::sign(&self.key, format!("{id}.{time}.{body}").as_bytes()));
+        let request = (self.http.post(&self.url.0))
             .header("content-type", "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", time)
@@ -74,29 +73,17 @@ impl Webhooks {
     }
 }
 
-impl Platform for Webhooks {
-    fn name(&self) -> &'static str {
-        "webhook"
-    }
-
+#[async_trait]
+impl Platform for Webhook {
     fn room(&self) -> Room {
         Room { message: 16_000, block: 8000, parts: 0 }
     }
 
-    fn reaches(&self, place: &Place) -> bool {
-        matches!(place, Place::Chat(name) if self.by_name.contains_key(name))
+    async fn post(&self, _: &Place, message: &Message) -> Sent<String> {
+        self.send(message).await.map(|()| self.name.clone())
     }
 
-    fn check(&self) -> BoxFuture<'_, Sent<String>> {
-        Box::pin(async { Err(SendError::Refused("a webhook has no bot".into())) })
-    }
-
-    fn post<'a>(&'a self, place: &'a Place, message: &'a Message) -> BoxFuture<'a, Sent<String>> {
-        let (Place::Chat(name) | Place::Person(name)) = place;
-        Box::pin(async move { self.send(name, message).await.map(|()| name.clone()) })
-    }
-
-    fn edit<'a>(&'a self, name: &'a str, message: &'a Message) -> BoxFuture<'a, Sent<()>> {
-        Box::pin(self.send(name, message))
+    async fn edit(&self, _: &str, message: &Message) -> Sent<()> {
+        self.send(message).await
     }
 }

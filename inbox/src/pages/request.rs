@@ -170,7 +170,7 @@ fn verdict(request: &v1::Request) -> String {
         State::Denied => format!("Denied by {}.", voters(request, Decision::Deny)),
         State::Expired if approvers.is_empty() => "Expired without an answer.".into(),
         State::Expired => "Expired, and never used.".into(),
-        State::Cancelled => "Withdrawn.".into(),
+        State::Cancelled => format!("Withdrawn by {}.", request.cancelled_by),
         State::Allowed => format!("Allowed without asking, by {}.", request.basis().word()),
         State::Refused => format!("Refused: {}.", cause(request.cause())),
         State::Pending | State::Unspecified => "Not decided.".into(),

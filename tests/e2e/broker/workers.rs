@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use countersign_client::v1::{self, Cause, DeliveryState, Role, State};
 use countersign_client::{Client, rpc};
-use countersign_tests::{Broker, Calls, eventually};
+use countersign_tests::{Broker, Calls, eventually, shell};
 
 use super::{assert_refused, state};
 
@@ -23,6 +23,7 @@ async fn record(
         holder: holder.into(),
         messages: messages.iter().map(ToString::to_string).collect(),
         lease: Some(Duration::from_secs(600).into()),
+        revision: holder.into(),
     };
     rpc!(gateway, workers.record_delivery, record).await.unwrap().accepted
 }
@@ -38,7 +39,11 @@ async fn one_worker_posts_a_card_and_it_is_live_until_all_its_messages_are_close
     assert!(!step("two", DeliveryState::Reserved, &[]).await);
     assert!(step("one", DeliveryState::Posted, &["m1"]).await && step("two", DeliveryState::Posted, &["m2"]).await);
     assert!(!step("one", DeliveryState::Closed, &["m1"]).await);
-    assert_eq!(gateway.deliveries(Default::default()).await.unwrap()[0].messages, ["m1", "m2"]);
+    let live = async || gateway.deliveries(Default::default()).await.unwrap().remove(0);
+    assert_eq!(live().await.messages, ["m1", "m2"]);
+    assert_eq!(live().await.revision, "", "neither worker knows what both messages show");
+    assert!(step("one", DeliveryState::Posted, &["m1", "m2"]).await);
+    assert_eq!(live().await.revision, "one");
     assert!(step("one", DeliveryState::Closed, &["m1", "m2"]).await);
     assert_eq!(gateway.deliveries(Default::default()).await.unwrap(), []);
 }
@@ -54,6 +59,22 @@ async fn a_request_whose_every_route_fails_is_refused_as_undeliverable() {
     record(&gateway, &id, "telegram:2", "one", DeliveryState::Failed, &[]).await;
     assert_refused(&agent.request(&id).await.unwrap(), Cause::Undeliverable);
     broker.process.says("cannot be delivered").await;
+}
+
+#[tokio::test]
+async fn the_people_of_an_escalation_are_a_route_unless_it_comes_too_late() {
+    let broker = Broker::start("notify = [\"slack:C1\"]\nescalation = { after = \"3m\", approvers = [\"cy\"] }").await;
+    let (gateway, agent) = (broker.new_client("chat", Role::Gateway).await, broker.agent());
+    let id = agent.hold("touch a").await;
+    record(&gateway, &id, "slack:C1", "one", DeliveryState::Failed, &[]).await;
+    assert_eq!(state(&agent, &id).await, State::Pending);
+    record(&gateway, &id, "person:cy", "one", DeliveryState::Failed, &[]).await;
+    assert_refused(&agent.request(&id).await.unwrap(), Cause::Undeliverable);
+
+    let hasty = |submit: &mut v1::SubmitRequest| submit.timeout = Some(Duration::from_mins(2).into());
+    let id = agent.try_submit(&shell("touch b"), hasty).await.unwrap().request.unwrap().id;
+    record(&gateway, &id, "slack:C1", "one", DeliveryState::Failed, &[]).await;
+    assert_refused(&agent.request(&id).await.unwrap(), Cause::Undeliverable);
 }
 
 #[tokio::test]

@@ -4,15 +4,20 @@ use std::time::Duration;
 
 use countersign_client::Action;
 use countersign_client::rpc;
-use countersign_client::v1::{self, Scope};
-use countersign_tests::Calls;
+use countersign_client::v1::{self, DeliveryState, Scope};
+use countersign_tests::{Calls, shell};
 use serde_json::json;
 
 use super::fake::Kind;
 use super::on_every_platform;
 use super::stage::{ANA, Stage};
 
-on_every_platform!(a_card_says_what_is_asked_and_how_it_ended, untrusted_text_stays_text, nothing_is_cut_silently);
+on_every_platform!(
+    a_card_says_what_is_asked_and_how_it_ended,
+    a_card_says_what_became_of_its_approval,
+    untrusted_text_stays_text,
+    nothing_is_cut_silently
+);
 
 async fn a_card_says_what_is_asked_and_how_it_ended(kind: Kind) {
     let stage = Stage::new(kind, "[[rule]]\nname = \"deploys\"\nrun = [\"helm\"]\nverdict = \"ask\"").await;
@@ -42,6 +47,48 @@ async fn a_card_says_what_is_asked_and_how_it_ended(kind: Kind) {
         card.says(&id) && card.says("nobody answered") && card.labels().is_empty()
     })
     .await;
+}
+
+async fn a_card_says_what_became_of_its_approval(kind: Kind) {
+    let stage =
+        Stage::new(kind, "[[rule]]\nname = \"brief\"\nrun = [\"helm\"]\nverdict = \"ask\"\nclaim_within = \"2s\"")
+            .await;
+    stage.configure("takeover = \"3s\"");
+    let (fake, mut worker) = (stage.fake(), stage.worker().await);
+    let (agent, admin) = (stage.broker.agent(), stage.broker.admin());
+    let ben = stage.broker.new_client("ben", v1::Role::Person).await;
+    let approved = async |command| {
+        let (id, card) = stage.card(command).await;
+        ben.approve(&id, Scope::Once).await;
+        (id, fake.closed(&card, "by ben").await)
+    };
+    let (_, lapsed) = approved("helm upgrade shop").await;
+    let ((used, used_card), (refused, refused_card)) = (approved("rm a").await, approved("rm b").await);
+    let (cancelled, cancelled_card) = approved("rm c").await;
+    fake.comes_to_say(&lapsed, "expired unused, after approval by ben").await;
+
+    let _permit = agent.claim(&used, &shell("rm a")).await.unwrap();
+    stage.delivered(&used, DeliveryState::Closed).await;
+    assert_eq!(fake.closed(&used_card, "approved by ben").await.content, used_card.content);
+
+    worker.kill().await;
+    rpc!(admin, approvals.cancel, v1::CancelRequest { id: cancelled.clone() }).await.unwrap();
+    let _worker = stage.worker().await;
+    fake.comes_to_say(&cancelled_card, "cancelled by admin, after approval by ben").await;
+    stage.delivered(&cancelled, DeliveryState::Closed).await;
+
+    rpc!(admin, admin.freeze, v1::FreezeRequest::default()).await.unwrap();
+    assert!(agent.claim(&refused, &shell("rm b")).await.is_err());
+    fake.comes_to_say(&refused_card, "refused by the broker (frozen), after approval by ben").await;
+}
+
+#[tokio::test]
+async fn too_few_votes_are_not_called_an_approval() {
+    let stage = Stage::new(Kind::Slack, "quorum = 2").await;
+    let (_worker, ben) = (stage.worker().await, stage.broker.new_client("ben", v1::Role::Person).await);
+    let id = stage.hold_with("rm a", |submit| submit.timeout = Some(Duration::from_secs(5).into())).await;
+    ben.approve(&id, Scope::Once).await;
+    stage.fake().message("the card to expire", |card| card.says("expired with too few votes: ben")).await;
 }
 
 async fn untrusted_text_stays_text(kind: Kind) {
@@ -85,6 +132,8 @@ async fn nothing_is_cut_silently(kind: Kind) {
     fake.closed(&card, "denied by ana").await;
 
     let id = stage.hold(&format!("rm {}", "\\\"".repeat(40_000))).await;
-    assert!(fake.card(&id).await.says(&format!("countersign show {id}")));
+    let card = fake.card(&id).await;
+    assert!(card.says(&format!("countersign show {id}")), "{card:#?}");
+    assert!(card.says(&format!("https://inbox.example.com/requests/{id}")), "{card:#?}");
     assert_eq!(fake.messages(&id).len(), 1);
 }

@@ -1,7 +1,7 @@
 //! An ask reaches a person, or fails visibly.
 
 use countersign_client::v1::{Cause, DeliveryState, EventKind, Role, Scope, State};
-use countersign_tests::{Calls, eventually};
+use countersign_tests::Calls;
 use futures_util::{StreamExt, stream};
 use rustix::process::Signal;
 
@@ -15,6 +15,7 @@ on_every_platform!(
     a_restarted_worker_posts_missing_cards_and_closes_stale_ones,
     a_worker_killed_between_post_and_record_leaves_no_harm,
     a_burst_of_200_loses_no_card,
+    a_rate_limit_that_does_not_end_is_reported,
 );
 
 async fn a_card_that_is_refused_for_good_is_reported(kind: Kind) {
@@ -90,21 +91,54 @@ async fn a_worker_killed_between_post_and_record_leaves_no_harm(kind: Kind) {
     assert_eq!(stage.request(&id).await.votes.len(), 1);
 }
 
+/// Each chat takes one post a second throughout, as in Slack and Telegram. Twenty of them keep that to ten seconds.
 async fn a_burst_of_200_loses_no_card(kind: Kind) {
-    let stage = Stage::new(kind, "").await;
-    let (fake, agent) = (stage.fake(), stage.broker.agent());
-    let _workers = [stage.worker().await, stage.worker().await];
+    let stage = &Stage::new(kind, &format!("notify = []\nreply_to = [\"{}:*\"]", kind.name())).await;
+    let (fake, _workers) = (stage.fake(), [stage.worker().await, stage.worker().await]);
     fake.state().per_second = Some(1);
-    let commands: Vec<_> = (0..200).map(|number| format!("rm file-{number}")).collect();
-    let ids: Vec<_> = stream::iter(&commands).map(|command| agent.hold(command)).buffered(8).collect().await;
+    let ask = async |number: u32| {
+        let chat = 10 + number / 10;
+        (stage.hold_with(&format!("rm file-{number}"), |submit| submit.reply_to = kind.target(chat)).await, chat)
+    };
+    let asked: Vec<_> = stream::iter(0..200).map(ask).buffered(8).collect().await;
 
-    // The real limit would make this a test of minutes, so it is eased once it has bitten.
-    eventually("the limit to bite", async || (fake.state().times_limited >= 2).then_some(())).await;
-    fake.state().per_second = Some(50);
-    for id in &ids {
-        fake.card(id).await;
+    for (id, chat) in &asked {
+        assert_eq!(fake.card(id).await.chat, *chat);
     }
     assert_eq!(fake.state().messages.len(), 200);
+    let limited = fake.state().times_limited;
+    assert!((1..=800).contains(&limited), "the limit should bite, and be waited out: {limited}");
+}
+
+async fn a_rate_limit_that_does_not_end_is_reported(kind: Kind) {
+    let stage = Stage::new(kind, "").await;
+    stage.configure("give_up_after = \"4s\"");
+    stage.fake().state().per_second = Some(0);
+    let mut worker = stage.worker().await;
+    let mut ids = Vec::new();
+    for number in 0..20 {
+        ids.push(stage.hold(&format!("rm file-{number}")).await);
+    }
+    for id in &ids {
+        assert_eq!(stage.becomes(id, State::Refused).await.cause(), Cause::Undeliverable);
+    }
+    worker.says("a card cannot be delivered: rate limited").await;
+    assert!(stage.fake().state().times_limited < 20 * 4, "the cards in line share one wait");
+}
+
+#[tokio::test]
+async fn a_line_that_moves_may_take_longer_than_an_outage_may() {
+    let stage = Stage::new(Kind::Slack, "").await;
+    stage.configure("give_up_after = \"5s\"");
+    stage.fake().state().per_second = Some(1);
+    let mut ids = Vec::new();
+    for number in 0..8 {
+        ids.push(stage.hold(&format!("rm file-{number}")).await);
+    }
+    let _worker = stage.worker().await;
+    for id in &ids {
+        stage.fake().card(id).await;
+    }
 }
 
 #[tokio::test]

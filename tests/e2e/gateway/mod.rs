@@ -3,6 +3,7 @@
 mod cards;
 mod delivery;
 pub mod fake;
+mod fleet;
 mod protocols;
 mod routing;
 mod setup;

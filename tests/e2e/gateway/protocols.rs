@@ -7,12 +7,12 @@ use axum::extract::ws::Message as Frame;
 use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use countersign_client::v1::{Role, Scope, State};
-use countersign_tests::{Calls, Port, eventually};
+use countersign_tests::{Calls, Port, Run, eventually};
 use ring::hmac;
 use serde_json::{Value, json};
 
-use super::fake::{Kind, discord, feishu, slack, telegram};
-use super::stage::{ANA, BEN, Stage, keeps_its_secrets, running};
+use super::fake::{Kind, ROOM, discord, feishu, slack, telegram};
+use super::stage::{ANA, BEN, CY, Stage, keeps_its_secrets, running};
 
 async fn call(port: &Port, path: &str, (headers, body): (Vec<(&str, String)>, String)) -> (u16, String) {
     #[expect(deprecated, reason = "ring is the one provider that is built in")]
@@ -115,6 +115,70 @@ async fn a_reason_in_telegram_may_start_with_a_path() {
     let (_, card) = stage.card("rm a").await;
     fake.deny_with_reason(BEN, &card, "/data must stay").await;
     fake.closed(&card, "denied by ben: /data must stay").await;
+}
+
+#[tokio::test]
+async fn telegram_gets_no_confirmation_for_a_vote_that_is_not_stored() {
+    let mut stage = Stage::new(Kind::Telegram, "").await;
+    stage.configure("takeover = \"5s\"");
+    let mut doomed = stage.worker().await;
+    let (_, card) = stage.card("rm a").await;
+    doomed.says("now listens").await;
+    stage.broker.kill().await;
+    // The second is fetched while the first still waits.
+    tokio::join!(stage.fake().click(CY, &card, "Allow once"), async {
+        eventually("a further poll", async || (stage.fake().state().telegram.polls > 1).then_some(())).await;
+        stage.fake().click(ANA, &card, "Allow once").await;
+    });
+    stage.fake().told(ANA, "Not confirmed").await;
+    doomed.kill().await;
+
+    stage.broker.revive().await;
+    let _heir = stage.worker().await;
+    stage.fake().closed(&card, "approved by ana").await;
+    eventually("the confirmation", async || stage.fake().state().telegram.unconfirmed.is_empty().then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_command_that_is_addressed_to_someone_else_is_no_vote() {
+    let stage = Stage::across(&[Kind::Feishu, Kind::Slack], "").await;
+    let (lark, slack, _worker) = (&stage.fakes[0], &stage.fakes[1], stage.worker().await);
+    let (id, card) = stage.card("rm a").await;
+    tokio::join!(lark.listeners(1), slack.listeners(1));
+    for chat_type in ["group", "p2p"] {
+        let mut remark = feishu::say_to("ou_2", ANA, &format!("/approve {id}"), None);
+        remark["event"]["message"]["chat_type"] = chat_type.into();
+        let ticket = lark.state().ticket(ANA);
+        feishu::send(&mut lark.state(), &ticket, &remark);
+    }
+    let (mut remark, ticket) = (slack::mention(ANA, "", None), slack.state().ticket(ANA));
+    remark["event"]["text"] = format!("<@U2> approve {id}").into();
+    (remark["event"]["type"], remark["event"]["channel_type"]) = ("message".into(), "im".into());
+    slack::send(&mut slack.state(), &ticket, "events_api", remark);
+
+    for fake in [lark, slack] {
+        fake.say(ANA, "pending", None).await;
+        fake.told(ANA, "Waiting for you: 1").await;
+    }
+    lark.say(BEN, &format!("/deny {id}"), None).await;
+    lark.closed(&card, "denied by ben").await;
+    assert_eq!(stage.request(&id).await.votes.len(), 1);
+}
+
+#[tokio::test]
+async fn a_reply_without_an_id_is_no_vote_in_a_thread_that_holds_two_cards() {
+    for kind in [Kind::Slack, Kind::Feishu] {
+        let stage = Stage::new(kind, "").await;
+        let (fake, _worker) = (stage.fake(), stage.worker().await);
+        let (id, first) = stage.card("rm a").await;
+        let root = if kind == Kind::Slack { slack::ts(first.id) } else { format!("om_{}", first.id) };
+        stage.hold_with("rm b", |submit| submit.reply_to = format!("{}/{root}", kind.target(ROOM))).await;
+        fake.message("a card in the thread", |card| card.thread == Some(first.id)).await;
+
+        fake.say(ANA, "/approve", Some(&first)).await;
+        fake.told(ANA, "Give the id").await;
+        assert_eq!(stage.request(&id).await.state(), State::Pending);
+    }
 }
 
 #[tokio::test]
@@ -249,8 +313,11 @@ async fn a_webhook_is_signed_and_retried_under_one_id() {
         let body: Value = serde_json::from_str(body).unwrap();
         assert_eq!([&body["type"], &body["data"]["id"], &body["data"]["summary"]], [kind, &id, "rm a"]);
     }
-    assert!(
-        calls[0].0["webhook-id"] == calls[1].0["webhook-id"] && calls[1].0["webhook-id"] != calls[2].0["webhook-id"]
-    );
+    stage.broker.admin_cli(&["cancel", &id]).finish().await.exits(0);
+    let calls = heard(4).await;
+    let last: Value = serde_json::from_str(&calls[3].1).unwrap();
+    assert_eq!([&last["type"], &last["data"]["state"]], ["request.ended", "cancelled"]);
+    let ids: Vec<_> = calls.iter().map(|(headers, _)| &headers["webhook-id"]).collect();
+    assert!(ids[0] == ids[1] && ids[1] != ids[2] && ids[2] != ids[3]);
     keeps_its_secrets(&worker);
 }

@@ -69,22 +69,39 @@ async fn silence_brings_reminders_and_then_further_people() {
     fake.closed(&escalated, "approved by cy").await;
 }
 
-#[tokio::test]
-async fn a_job_that_failed_is_told_once() {
-    let stage = Stage::new(Kind::Telegram, "").await;
-    let (fake, _workers) = (stage.fake(), [stage.worker().await, stage.worker().await]);
+async fn end_a_run(stage: &Stage, job: &str, state: SlotState) {
     let runner = stage.broker.new_client("nightly", Role::Cron).await;
-    for (job, state) in [("report", SlotState::Succeeded), ("backup", SlotState::Failed)] {
-        let schedule_time = Some(time::timestamp(SystemTime::now()));
-        let name = Some(v1::SlotName { job: job.into(), schedule_time, ..Default::default() });
-        let lease = Some(Duration::from_mins(5).into());
-        let take = v1::TakeSlotRequest { name: name.clone(), holder: "h".into(), lease, ..Default::default() };
-        assert!(rpc!(runner, workers.take_slot, take).await.unwrap().held);
-        let end = v1::EndSlotRequest { name, holder: "h".into(), state: state.into(), exit_code: None };
-        rpc!(runner, workers.end_slot, end).await.unwrap();
+    let schedule_time = Some(time::timestamp(SystemTime::now()));
+    let name = Some(v1::SlotName { job: job.into(), schedule_time, ..Default::default() });
+    let lease = Some(Duration::from_mins(5).into());
+    let take = v1::TakeSlotRequest { name: name.clone(), holder: "h".into(), lease, ..Default::default() };
+    assert!(rpc!(runner, workers.take_slot, take).await.unwrap().held);
+    let end = v1::EndSlotRequest { name, holder: "h".into(), state: state.into(), exit_code: None };
+    rpc!(runner, workers.end_slot, end).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_job_that_failed_is_told_once_even_if_no_gateway_was_running() {
+    let stage = Stage::new(Kind::Telegram, "").await;
+    end_a_run(&stage, "export", SlotState::Failed).await;
+    let (fake, _workers) = (stage.fake(), [stage.worker().await, stage.worker().await]);
+    end_a_run(&stage, "report", SlotState::Succeeded).await;
+    end_a_run(&stage, "backup", SlotState::Failed).await;
+    for job in ["Job: export", "Job: backup"] {
+        let notice = fake.message("a notice", |notice| notice.says(job)).await;
+        assert!(notice.says("Outcome: failed") && notice.labels().is_empty());
     }
-    let notice = fake.message("a notice", |notice| notice.says("Job: backup")).await;
-    assert!(notice.says("Outcome: failed") && notice.labels().is_empty());
+    let _latecomer = stage.worker().await;
     stage.card("rm a").await;
-    assert_eq!(fake.messages("Job: ").len(), 1);
+    assert_eq!(fake.messages("Job: ").len(), 2);
+}
+
+#[tokio::test]
+async fn escalation_reaches_its_people_when_the_first_chat_refuses_the_card() {
+    let policy = "notify = [\"slack:C404\"]\nescalation = { after = \"2s\", approvers = [\"cy\"] }";
+    let stage = Stage::new(Kind::Slack, policy).await;
+    let _worker = stage.worker().await;
+    let card = stage.fake().card(&stage.hold("rm a").await).await;
+    stage.fake().click(CY, &card, "Allow once").await;
+    assert_eq!(stage.fake().closed(&card, "approved by cy").await.chat, CY);
 }

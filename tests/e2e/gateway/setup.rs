@@ -1,8 +1,11 @@
 //! From nothing to the first approval, and the settings.
 
+use std::fmt::Display;
 use std::os::unix::fs::PermissionsExt;
 
-use countersign_tests::{Broker, Calls, Port, Run, Setup, countersign, eventually, repository};
+use countersign_tests::{Broker, Calls, Port, Run, Setup, countersign, eventually, repository, soon};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::fake::{Fake, Kind, ROOM, SECRET};
 use super::on_every_platform;
@@ -86,6 +89,7 @@ async fn bad_settings_are_named_and_never_quoted() {
     for (settings, complaint) in [
         ("", "add one of [slack]"),
         ("takeover = \"0s\"", "`takeover` must be"),
+        ("inbox_url = \"example.com\"", "starts with https://"),
         ("[telegram]\nbot_token = \"s3cr3t\"", "line 3: unknown field `bot_token`"),
         ("[telegram]\nbot_token_file = \"s3cr3t\"", "cannot read `telegram.bot_token_file`"),
         ("telegram = \"s3cr3t\"", "not a string"),
@@ -97,6 +101,29 @@ async fn bad_settings_are_named_and_never_quoted() {
         std::fs::write(broker.home().join("gateway.toml"), on_loopback(settings, &nobody)).unwrap();
         assert!(!gateway().await.exits(78).says(complaint).stderr.contains(SECRET));
     }
+}
+
+#[tokio::test]
+async fn a_busy_port_stops_serve_at_the_start_and_later_leaves_the_gateway_as_it_was() {
+    let (busy, free, nobody) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Port::reserve(), Port::reserve());
+    let settings = |port: &dyn Display| format!("listen = \"{port}\"\n[webhooks.pager]\nurl = \"http://{nobody}/\"");
+    let (on_busy, on_free) = (settings(&busy.local_addr().unwrap()), settings(&free));
+    let env = [("COUNTERSIGN_WEBHOOKS_PAGER_SECRET", &*"A".repeat(32))];
+    let launch = |text| Broker::launch(Setup { files: &[("gateway.toml", text)], env: &env, ..Setup::default() });
+    launch(&on_busy).process.finish().await.exits(78).says("the gateway cannot listen on");
+
+    let mut broker = launch(&on_free).listening().await;
+    broker.process.says("the gateway is running").await;
+    std::fs::write(broker.home().join("gateway.toml"), &on_busy).unwrap();
+    broker.process.says("keeps its last good settings: the gateway cannot listen on").await;
+    std::fs::write(broker.home().join("gateway.toml"), &on_free).unwrap();
+    let starts = || broker.logs().matches("the gateway is running").count();
+    eventually("a fresh start on the same port", async || (starts() >= 2).then_some(())).await;
+    let mut call = TcpStream::connect(free.to_string()).await.unwrap();
+    call.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
+    let mut answer = String::new();
+    soon(call.read_to_string(&mut answer)).await.unwrap();
+    assert!(answer.ends_with("ok\n"), "{answer}");
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ pub struct Stage {
     pub fakes: Vec<Fake>,
     pub nats: Nats,
     folder: TempDir,
-    token: String,
+    pub token: String,
 }
 
 impl Stage {
@@ -40,7 +40,7 @@ impl Stage {
             policy.extend(kinds.iter().map(|kind| format!("{} = {:?}\n", kind.name(), kind.account(person))));
         }
         let nats = Nats::start().await;
-        let settings = "[limits]\npending_per_agent = 200";
+        let settings = "public_url = \"https://inbox.example.com\"\n[limits]\npending_per_agent = 200";
         let broker = Broker::with(Setup { policy: &policy, settings, nats: Some(&nats), ..Setup::default() }).await;
         let (token, mut fakes) = (broker.new_token("chat", Role::Gateway).await, Vec::new());
         for kind in kinds {
@@ -57,8 +57,12 @@ impl Stage {
 
     /// `first` goes before the platforms' tables.
     pub fn configure(&self, first: &str) {
+        self.configure_for(&self.fakes, first);
+    }
+
+    pub fn configure_for(&self, fakes: &[Fake], first: &str) {
         let mut settings = format!("{first}\n");
-        for fake in &self.fakes {
+        for fake in fakes {
             settings += &format!("[{}]\napi_url = {:?}\n", fake.kind.name(), fake.url());
             for (setting, value) in fake.kind.credentials() {
                 let file = format!("{}.{setting}", fake.kind.name());

@@ -8,7 +8,7 @@ use countersign_tests::{Broker, Calls, Run, SESSION, shell};
 
 async fn is_accepted(client: &Client) -> bool {
     match rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await {
-        Err(error) if error.reason() == Some(Reason::Unauthenticated) => false,
+        Err(error) if matches!(error.reason(), Some(Reason::Unauthenticated | Reason::Suspended)) => false,
         me => me.map(|_| true).unwrap(),
     }
 }

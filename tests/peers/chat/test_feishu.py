@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 import threading
@@ -5,10 +6,13 @@ import threading
 import lark_oapi as lark
 import loopback  # noqa: F401
 from lark_oapi.api.im import v1 as im
+from lark_oapi.channel.bot_identity import fetch_bot_identity
 from lark_oapi.event.callback.model.p2_card_action_trigger import P2CardActionTriggerResponse
 
 url, app_id, app_secret = sys.argv[1:]
-messages = lark.Client.builder().app_id(app_id).app_secret(app_secret).domain(url).build().im.v1.message
+client = lark.Client.builder().app_id(app_id).app_secret(app_secret).domain(url).build()
+messages = client.im.v1.message
+bot = asyncio.new_event_loop().run_until_complete(fetch_bot_identity(client.config))
 
 
 def card(text, *controls):
@@ -39,6 +43,8 @@ def clicked(data):
 def written(data):
     assert data.event.message.parent_id == posted.data.message_id
     text = json.loads(data.event.message.content)["text"]
+    (mention,) = data.event.message.mentions
+    assert text.startswith(mention.key) and mention.id.open_id == bot.open_id
     print(f"{data.event.sender.sender_id.open_id} replied to the card: {text}")
 
 

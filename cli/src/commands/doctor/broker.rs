@@ -24,7 +24,12 @@ pub async fn check(global: &Global, local: Option<&Local>, report: &mut Report) 
     let start = "start one with `countersign serve`, or name yours in COUNTERSIGN_URL and COUNTERSIGN_TOKEN";
     let client = global.person_or_asker().inspect_err(|error| report.fail("broker", error, start)).ok()?;
     let me = who_is(&client).await.inspect_err(|error| {
-        report.fail("broker", error, if error.reason() == Some(Reason::Unauthenticated) { NEW_TOKEN } else { start });
+        let advice = match error.reason() {
+            Some(Reason::Unauthenticated) => NEW_TOKEN,
+            Some(Reason::Suspended) => "have an admin run `countersign token confirm NAME`",
+            _ => start,
+        };
+        report.fail("broker", error, advice);
     });
     let me = me.ok()?;
     report.ok("broker", format_args!("{} answers, and you are {} ({})", client.url(), me.name, me.role().word()));

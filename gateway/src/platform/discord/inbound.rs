@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::{Discord, layout};
 use crate::command::first_word;
-use crate::desk::{Answer, Desk, Inbound, Input};
+use crate::desk::{Answer, Desk, Inbound, Input, in_time};
 use crate::message::Button;
-use crate::platform::Place;
 use crate::platform::wire::{Json, merged};
+use crate::platform::{Place, Platform};
 use crate::retry;
 
 const SLASH_COMMAND: u64 = 2;
@@ -57,7 +57,7 @@ impl Discord {
             _ => return None,
         };
         let from = account(interaction.id("/member/user/id").or_else(|| interaction.id("/user/id"))?);
-        let response = match desk.answer_in_time(Inbound { from, chat, input }).await {
+        let response = match in_time(desk.answer(Inbound { from, chat, input })).await {
             Answer::Counted(_) if kind == BUTTON => json!({ "type": 6 }),
             Answer::AskReason(id) => json!({ "type": 9, "data": layout::reason_form(&id) }),
             answer => {
@@ -83,7 +83,7 @@ impl Discord {
         let sender = Place::Person(from.id.clone());
         let input = Input::Text { text: text.into(), replies_to };
         let answer = desk.answer(Inbound { from, chat, input }).await.message()?;
-        retry::or_log("answer someone in Discord", || self.send(&sender, &answer)).await;
+        retry::or_log("answer someone in Discord", || self.post(&sender, &answer)).await;
         Some(())
     }
 }

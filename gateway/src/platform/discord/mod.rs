@@ -7,7 +7,7 @@ mod layout;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use async_trait::async_trait;
 use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -69,7 +69,21 @@ impl Discord {
         }
     }
 
-    async fn send(&self, place: &Place, message: &Message) -> Sent<String> {
+    /// Policy permits a channel, but a thread is addressed by its own id, which an agent could choose freely.
+    async fn thread_in(&self, channel: &str, thread: &str) -> Sent<String> {
+        let is_there =
+            self.call(Method::GET, &format!("/channels/{thread}"), None).await?.text("/parent_id") == channel;
+        is_there.then(|| thread.into()).ok_or_else(|| SendError::Refused("that thread is in another channel".into()))
+    }
+}
+
+#[async_trait]
+impl Platform for Discord {
+    fn room(&self) -> Room {
+        Room { message: 5500, block: 3900, parts: PARTS_MAX }
+    }
+
+    async fn post(&self, place: &Place, message: &Message) -> Sent<String> {
         let channel = match place {
             Place::Person(id) => {
                 let open = json!({ "recipient_id": id });
@@ -85,41 +99,18 @@ impl Discord {
         Ok(format!("{channel}/{}", sent.required("/id")?))
     }
 
-    /// Policy permits a channel, but a thread is addressed by its own id, which an agent could choose freely.
-    async fn thread_in(&self, channel: &str, thread: &str) -> Sent<String> {
-        let is_there =
-            self.call(Method::GET, &format!("/channels/{thread}"), None).await?.text("/parent_id") == channel;
-        is_there.then(|| thread.into()).ok_or_else(|| SendError::Refused("that thread is in another channel".into()))
-    }
-}
-
-impl Platform for Discord {
-    fn name(&self) -> &'static str {
-        "discord"
+    async fn edit(&self, posted: &str, message: &Message) -> Sent<()> {
+        let (channel, id) = split(posted);
+        let path = format!("/channels/{}/messages/{}", segment(channel)?, segment(id.unwrap_or_default())?);
+        self.call(Method::PATCH, &path, Some(&layout::message(message))).await.map(drop)
     }
 
-    fn room(&self) -> Room {
-        Room { message: 5500, block: 3900, parts: PARTS_MAX }
+    async fn check(&self) -> Sent<String> {
+        Ok(format!("@{}", self.call(Method::GET, "/users/@me", None).await?.required("/username")?))
     }
 
-    fn check(&self) -> BoxFuture<'_, Sent<String>> {
-        Box::pin(async { Ok(format!("@{}", self.call(Method::GET, "/users/@me", None).await?.required("/username")?)) })
-    }
-
-    fn post<'a>(&'a self, place: &'a Place, message: &'a Message) -> BoxFuture<'a, Sent<String>> {
-        Box::pin(self.send(place, message))
-    }
-
-    fn edit<'a>(&'a self, posted: &'a str, message: &'a Message) -> BoxFuture<'a, Sent<()>> {
-        Box::pin(async move {
-            let (channel, id) = split(posted);
-            let path = format!("/channels/{}/messages/{}", segment(channel)?, segment(id.unwrap_or_default())?);
-            self.call(Method::PATCH, &path, Some(&layout::message(message))).await.map(drop)
-        })
-    }
-
-    fn listen(self: Arc<Self>, desk: Desk) -> BoxFuture<'static, Sent<()>> {
-        Box::pin(self.connect(desk))
+    async fn listen(self: Arc<Self>, desk: Desk) -> Sent<()> {
+        self.connect(desk).await
     }
 
     fn sole_listener(&self) -> Option<String> {

@@ -11,9 +11,9 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
-use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
 
 use super::Feishu;
 use crate::desk::Desk;
@@ -56,10 +56,8 @@ impl Callback {
     }
 }
 
-/// In constant time.
 fn same(expected: &str, given: &str) -> bool {
-    let key = hmac::Key::new(hmac::HMAC_SHA256, &[]);
-    hmac::verify(&key, given.as_bytes(), hmac::sign(&key, expected.as_bytes()).as_ref()).is_ok()
+    expected.as_bytes().ct_eq(given.as_bytes()).into()
 }
 
 impl Feishu {

@@ -7,38 +7,61 @@ use serde_json::{Value, json};
 
 use super::Feishu;
 use crate::command::first_word;
-use crate::desk::{Answer, Desk, Inbound, Input};
+use crate::desk::{Answer, Desk, Inbound, Input, in_time};
 use crate::message::Button;
-use crate::platform::Place;
 use crate::platform::wire::Json;
+use crate::platform::{Place, Platform, SendError};
 use crate::retry;
 
 impl Feishu {
     /// Answers a click with its toast. Any other event is acknowledged at once, and answered by a message.
     pub(super) async fn receive(self: Arc<Self>, desk: Desk, envelope: Value) -> Option<Value> {
+        if envelope.text("/header/event_type") == "card.action.trigger" {
+            let answer = in_time(desk.answer(click(envelope.at("/event"))?)).await;
+            let kind = if matches!(answer, Answer::Counted(_)) { "success" } else { "info" };
+            return Some(json!({ "toast": { "type": kind, "content": answer.message()?.plain() } }));
+        }
+        desk.clone().spawn(async move {
+            self.handle(&desk, &envelope).await;
+        });
+        None
+    }
+
+    async fn handle(&self, desk: &Desk, envelope: &Value) -> Option<()> {
         let event = envelope.at("/event");
         let inbound = match envelope.text("/header/event_type") {
-            "card.action.trigger" => {
-                let answer = desk.answer_in_time(click(event)?).await;
-                let kind = if matches!(answer, Answer::Counted(_)) { "success" } else { "info" };
-                return Some(json!({ "toast": { "type": kind, "content": answer.message()?.plain() } }));
-            }
-            "im.message.receive_v1" => message(event),
+            "im.message.receive_v1" => self.message(event).await?,
             // The menu names no request, so it can only list them.
-            "application.bot.menu_v6" => Some(Inbound {
+            "application.bot.menu_v6" => Inbound {
                 from: account(event.id("/operator/operator_id/open_id")?),
                 chat: String::new(),
                 input: Input::Text { text: "pending".into(), replies_to: None },
-            }),
-            _ => None,
-        }?;
-        desk.clone().spawn(async move {
-            let sender = Place::Person(inbound.from.id.clone());
-            if let Some(answer) = desk.answer(inbound).await.message() {
-                retry::or_log("answer someone in Feishu", || self.send(&sender, &answer)).await;
+            },
+            _ => return None,
+        };
+        let sender = Place::Person(inbound.from.id.clone());
+        let answer = desk.answer(inbound).await.message()?;
+        retry::or_log("answer someone in Feishu", || self.post(&sender, &answer)).await;
+        Some(())
+    }
+
+    async fn message(&self, event: &Value) -> Option<Inbound> {
+        let message = event.at("/message");
+        let content: Value = serde_json::from_str(message.text("/content")).ok()?;
+        let (first, rest) = first_word(content.text("/text"));
+        let text = match message.items("/mentions").iter().find(|mention| mention.text("/key") == first) {
+            // In "@Ben /approve ID", the words are for Ben.
+            Some(mention) => {
+                let unknown =
+                    |error: &SendError| tracing::warn!("cannot tell whom a message in Feishu is for: {error}");
+                (mention.text("/id/open_id") == self.open_id().await.inspect_err(unknown).ok()?).then_some(rest)?
             }
-        });
-        None
+            // With the permission to read a group, the bot also hears what is not meant for it.
+            None if message.text("/chat_type") != "p2p" && !first.starts_with('/') => return None,
+            None => content.text("/text"),
+        };
+        let input = Input::Text { text: text.into(), replies_to: message.id("/parent_id") };
+        Some(Inbound { from: account(event.id("/sender/sender_id/open_id")?), chat: message.id("/chat_id")?, input })
     }
 }
 
@@ -53,21 +76,6 @@ fn click(event: &Value) -> Option<Inbound> {
         chat: event.text("/context/open_chat_id").into(),
         input,
     })
-}
-
-fn message(event: &Value) -> Option<Inbound> {
-    let content: Value = serde_json::from_str(event.text("/message/content")).ok()?;
-    let mut text = content.text("/text").trim();
-    // One only: a further mention makes it a remark to someone else.
-    if text.starts_with("@_user_") {
-        text = first_word(text).1;
-    }
-    // With the permission to read a group, the bot also hears what is not meant for it.
-    if event.text("/message/chat_type") != "p2p" && !text.starts_with('/') {
-        return None;
-    }
-    let input = Input::Text { text: text.into(), replies_to: event.id("/message/parent_id") };
-    Some(Inbound { from: account(event.id("/sender/sender_id/open_id")?), chat: event.id("/message/chat_id")?, input })
 }
 
 fn account(id: String) -> Identity {

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use axum::Router;
-use futures_util::future::BoxFuture;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use self::callback::Callback;
@@ -24,6 +24,7 @@ use super::wire::{HttpUrl, Json, Reply, base, complaint, exchange, merged, segme
 use super::{PARTS_MAX, Place, Platform, Room, SendError, Sent, split};
 use crate::desk::Desk;
 use crate::message::Message;
+use crate::retry;
 use crate::settings::{Secrets, SettingsError};
 
 /// Feishu hands out a new token once the old one has less than half an hour left.
@@ -50,6 +51,7 @@ pub struct Feishu {
     /// Set if events come by webhook, and not over the long connection.
     callback: Option<Callback>,
     token: Mutex<Option<(SecretString, Instant)>>,
+    open_id: OnceCell<String>,
 }
 
 impl Feishu {
@@ -77,6 +79,7 @@ impl Feishu {
             app_secret: secrets.require("feishu.app_secret", settings.app_secret_file.as_ref())?,
             callback,
             token: Mutex::default(),
+            open_id: OnceCell::new(),
         })
     }
 
@@ -104,20 +107,10 @@ impl Feishu {
         outcome(reply)
     }
 
-    async fn send(&self, place: &Place, message: &Message) -> Sent<String> {
-        let (path, to) = match place {
-            Place::Person(id) => ("?receive_id_type=open_id".into(), json!({ "receive_id": id })),
-            Place::Chat(chat) => match split(chat) {
-                (chat, None) => ("?receive_id_type=chat_id".into(), json!({ "receive_id": chat })),
-                (chat, Some(root)) => {
-                    self.check_thread(chat, segment(root)?).await?;
-                    (format!("/{root}/reply"), json!({ "reply_in_thread": true }))
-                }
-            },
-        };
-        let card =
-            json!({ "msg_type": "interactive", "content": layout::card(message).to_string(), "uuid": message.key });
-        self.call(self.messages(Method::POST, &path).json(&merged(card, to))).await?.required("/data/message_id")
+    /// The bot's own, by which mentions name it.
+    async fn open_id(&self) -> Sent<&String> {
+        let info = || self.call(self.http.get(format!("{}/open-apis/bot/v3/info", self.api)));
+        self.open_id.get_or_try_init(|| async { retry::send(info).await?.required("/bot/open_id") }).await
     }
 
     /// Policy permits a chat, but a reply is addressed by the message alone, which an agent could choose freely.
@@ -142,35 +135,43 @@ fn outcome(reply: Reply) -> Sent<Value> {
     }
 }
 
+#[async_trait]
 impl Platform for Feishu {
-    fn name(&self) -> &'static str {
-        "feishu"
-    }
-
     /// A card is encoded as JSON twice, which makes four bytes of a quotation mark, and must then fit 30 KB.
     fn room(&self) -> Room {
         Room { message: 6000, block: 4000, parts: PARTS_MAX }
     }
 
-    fn check(&self) -> BoxFuture<'_, Sent<String>> {
-        Box::pin(async { self.token().await.map(|_| self.app_id.clone()) })
+    async fn post(&self, place: &Place, message: &Message) -> Sent<String> {
+        let (path, to) = match place {
+            Place::Person(id) => ("?receive_id_type=open_id".into(), json!({ "receive_id": id })),
+            Place::Chat(chat) => match split(chat) {
+                (chat, None) => ("?receive_id_type=chat_id".into(), json!({ "receive_id": chat })),
+                (chat, Some(root)) => {
+                    self.check_thread(chat, segment(root)?).await?;
+                    (format!("/{root}/reply"), json!({ "reply_in_thread": true }))
+                }
+            },
+        };
+        let card =
+            json!({ "msg_type": "interactive", "content": layout::card(message).to_string(), "uuid": message.key });
+        self.call(self.messages(Method::POST, &path).json(&merged(card, to))).await?.required("/data/message_id")
     }
 
-    fn post<'a>(&'a self, place: &'a Place, message: &'a Message) -> BoxFuture<'a, Sent<String>> {
-        Box::pin(self.send(place, message))
-    }
-
-    fn edit<'a>(&'a self, posted: &'a str, message: &'a Message) -> BoxFuture<'a, Sent<()>> {
+    async fn edit(&self, posted: &str, message: &Message) -> Sent<()> {
         let body = json!({ "content": layout::card(message).to_string() });
-        Box::pin(async move {
-            self.call(self.messages(Method::PATCH, &format!("/{}", segment(posted)?)).json(&body)).await.map(drop)
-        })
+        self.call(self.messages(Method::PATCH, &format!("/{}", segment(posted)?)).json(&body)).await.map(drop)
     }
 
-    fn listen(self: Arc<Self>, desk: Desk) -> BoxFuture<'static, Sent<()>> {
+    /// During `setup` the app may not be published yet, so it is not asked about its bot.
+    async fn check(&self) -> Sent<String> {
+        self.token().await.map(|_| self.app_id.clone())
+    }
+
+    async fn listen(self: Arc<Self>, desk: Desk) -> Sent<()> {
         match self.callback {
-            Some(_) => Box::pin(std::future::pending()),
-            None => Box::pin(self.long_connection(desk)),
+            Some(_) => std::future::pending().await,
+            None => self.long_connection(desk).await,
         }
     }
 

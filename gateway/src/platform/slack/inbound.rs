@@ -6,8 +6,7 @@ use countersign_client::v1::Identity;
 use serde_json::{Value, json};
 
 use super::{Slack, blocks};
-use crate::command::first_word;
-use crate::desk::{Answer, Desk, Inbound, Input};
+use crate::desk::{Answer, Desk, Inbound, Input, in_time};
 use crate::message::Button;
 use crate::platform::split;
 use crate::platform::wire::{Json, merged};
@@ -20,7 +19,7 @@ impl Slack {
             let from = account(payload.id("/team_id"), payload.id("/user_id"))?;
             let text = format!("{} {}", payload.text("/command"), unescape(payload.text("/text")));
             let input = Input::Text { text, replies_to: None };
-            let answer = desk.answer_in_time(Inbound { from, chat: payload.id("/channel_id")?, input }).await;
+            let answer = in_time(desk.answer(Inbound { from, chat: payload.id("/channel_id")?, input })).await;
             return Some(merged(blocks::layout(&answer.message()?), json!({ "response_type": "ephemeral" })));
         }
         desk.clone().spawn(async move {
@@ -82,22 +81,11 @@ fn message(payload: &Value) -> Option<Inbound> {
     let team = event.id("/user_team").or_else(|| event.id("/team")).or_else(|| payload.id("/team_id"));
     let channel = event.id("/channel")?;
     let thread = event.id("/thread_ts").map(|ts| format!("{channel}/{ts}"));
-    let text = match first_word(event.text("/text")) {
-        // In "@ben approve ID with @bot", the words are for Ben.
-        (mention, rest)
-            if mention.starts_with("<@")
-                && (event.text("/text").matches("<@").count() == 1 || is_bot(payload, mention)) =>
-        {
-            rest
-        }
-        _ => event.text("/text"),
-    };
+    // In "@ben approve ID with @bot", the words are for Ben.
+    let (text, bot) = (event.text("/text").trim(), format!("<@{}>", payload.text("/authorizations/0/user_id")));
+    let text = text.strip_prefix(&bot).unwrap_or(text);
     let input = Input::Text { text: unescape(text), replies_to: thread.clone() };
     Some(Inbound { from: account(team, event.id("/user"))?, chat: thread.unwrap_or(channel), input })
-}
-
-fn is_bot(payload: &Value, mention: &str) -> bool {
-    mention == format!("<@{}>", payload.text("/authorizations/0/user_id"))
 }
 
 /// A shared channel holds people of other organisations, so the team is the user's own.

@@ -7,8 +7,8 @@ mod transport;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use axum::Router;
-use futures_util::future::BoxFuture;
 use reqwest::StatusCode;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -80,40 +80,35 @@ impl Slack {
     }
 }
 
+#[async_trait]
 impl Platform for Slack {
-    fn name(&self) -> &'static str {
-        "slack"
-    }
-
     fn room(&self) -> Room {
         Room { message: 8000, block: 2900, parts: PARTS_MAX }
     }
 
-    fn check(&self) -> BoxFuture<'_, Sent<String>> {
-        Box::pin(async { Ok(format!("@{}", self.call("auth.test", &json!({})).await?.required("/user")?)) })
-    }
-
-    fn post<'a>(&'a self, place: &'a Place, message: &'a Message) -> BoxFuture<'a, Sent<String>> {
+    async fn post(&self, place: &Place, message: &Message) -> Sent<String> {
         let (channel, thread) = match place {
             Place::Chat(chat) => split(chat),
             // `TEAM/USER`. A post to the user opens the direct chat.
             Place::Person(account) => (split(account).1.unwrap_or(account), None),
         };
         let to = json!({ "channel": channel, "thread_ts": thread, "unfurl_links": false, "unfurl_media": false });
-        Box::pin(async move {
-            let sent = self.call("chat.postMessage", &merged(blocks::layout(message), to)).await?;
-            Ok(format!("{}/{}", sent.required("/channel")?, sent.required("/ts")?))
-        })
+        let sent = self.call("chat.postMessage", &merged(blocks::layout(message), to)).await?;
+        Ok(format!("{}/{}", sent.required("/channel")?, sent.required("/ts")?))
     }
 
-    fn edit<'a>(&'a self, posted: &'a str, message: &'a Message) -> BoxFuture<'a, Sent<()>> {
+    async fn edit(&self, posted: &str, message: &Message) -> Sent<()> {
         let (channel, ts) = split(posted);
-        let body = merged(blocks::layout(message), json!({ "channel": channel, "ts": ts, "parse": "none" }));
-        Box::pin(async move { self.call("chat.update", &body).await.map(drop) })
+        let which = json!({ "channel": channel, "ts": ts, "parse": "none" });
+        self.call("chat.update", &merged(blocks::layout(message), which)).await.map(drop)
     }
 
-    fn listen(self: Arc<Self>, desk: Desk) -> BoxFuture<'static, Sent<()>> {
-        Box::pin(self.socket_mode(desk))
+    async fn check(&self) -> Sent<String> {
+        Ok(format!("@{}", self.call("auth.test", &json!({})).await?.required("/user")?))
+    }
+
+    async fn listen(self: Arc<Self>, desk: Desk) -> Sent<()> {
+        self.socket_mode(desk).await
     }
 
     fn routes(self: Arc<Self>, desk: Desk) -> Router {

@@ -8,6 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{Call, Content, Posted, ROOM, Refusal, State, items, number, reply, text};
 
 pub const APP_ID: &str = "cli_0123456789abcdef";
+pub const BOT: &str = "ou_b07";
 pub const APP_SECRET: &str = "app-s3cr3t";
 pub const VERIFICATION_TOKEN: &str = "verification-s3cr3t";
 
@@ -74,6 +75,11 @@ pub fn serve(state: &mut State, call: &Call) -> Response {
             let url = state.url.replace("http", "ws") + "/socket/?device_id=s3cr3t&service_id=7";
             return succeeds(json!({ "URL": url, "ClientConfig": client_config() }));
         }
+        "/open-apis/bot/v3/info" if call.header("authorization") == format!("Bearer {token}") => {
+            let bot = json!({ "activate_status": 2, "app_name": "Countersign", "open_id": BOT });
+            return reply(200, json!({ "code": 0, "msg": "ok", "bot": bot }));
+        }
+        "/open-apis/bot/v3/info" => Some(""),
         path => path.strip_prefix("/open-apis/im/v1/messages"),
     };
     let Some(path) = path else { return reply(200, json!({ "code": 10014, "msg": "app secret invalid" })) };
@@ -194,10 +200,15 @@ pub fn click(person: u32, card: &Posted, data: &str, reason: &str) -> Value {
 }
 
 pub fn say(person: u32, words: &str, reply_to: Option<&Posted>) -> Value {
+    say_to(BOT, person, words, reply_to)
+}
+
+pub fn say_to(open_id: &str, person: u32, words: &str, reply_to: Option<&Posted>) -> Value {
     let message = json!({
         "message_id": "om_9999", "chat_id": format!("oc_{ROOM}"), "chat_type": "group", "message_type": "text",
         "parent_id": reply_to.map(|card| format!("om_{}", card.id)),
         "content": json!({ "text": format!("@_user_1 {words}") }).to_string(),
+        "mentions": [{ "key": "@_user_1", "id": { "open_id": open_id }, "name": "Someone", "tenant_key": "t1" }],
     });
     envelope(
         "im.message.receive_v1",

@@ -293,6 +293,11 @@ impl Fake {
         closed
     }
 
+    /// Waits until a card that has closed says something else.
+    pub async fn comes_to_say(&self, card: &Posted, text: &str) {
+        assert!(self.message(text, |now| now.id == card.id && now.says(text)).await.labels().is_empty());
+    }
+
     /// Waits until `person` is told `text` where nobody else sees it, and takes that message away.
     pub async fn told(&self, person: u32, text: &str) -> String {
         eventually(format!("{person} to be told {text:?}"), async || {

@@ -10,7 +10,7 @@ pub const TOKEN: &str = "99:s3cr3t";
 
 #[derive(Default)]
 pub struct Updates {
-    unconfirmed: Vec<Value>,
+    pub unconfirmed: Vec<Value>,
     pub polls: u32,
     pub conflicts: u32,
     /// The poll that is waiting, or the next, fails.

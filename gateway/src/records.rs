@@ -1,0 +1,100 @@
+//! The broker's records, through which workers share the work.
+
+use std::time::Duration;
+
+use countersign_client::v1::{self, Delivery, DeliveryState};
+use countersign_client::{Error, rpc};
+use tokio::time::sleep;
+
+use crate::message::key_of;
+use crate::worker::Worker;
+
+/// A step of getting a card to its target.
+#[derive(Clone)]
+pub enum Progress {
+    Reserved,
+    /// `revision` is what the messages show, or empty if that is not known.
+    Posted {
+        messages: Vec<String>,
+        revision: String,
+    },
+    Failed,
+    Closed {
+        messages: Vec<String>,
+    },
+}
+
+impl Worker {
+    /// One request's, or every open one if `id` is empty.
+    pub async fn deliveries(&self, id: &str) -> Result<Vec<Delivery>, Error> {
+        let filter = v1::ListDeliveriesRequest { request_id: id.into(), page_size: 1000, ..Default::default() };
+        self.client.deliveries(filter).await
+    }
+
+    /// False if another worker was first.
+    pub async fn record(&self, id: &str, target: &str, progress: Progress) -> Result<bool, Error> {
+        let (state, messages, revision) = match progress {
+            Progress::Reserved => (DeliveryState::Reserved, Vec::new(), String::new()),
+            Progress::Posted { messages, revision } => (DeliveryState::Posted, messages, revision),
+            Progress::Failed => (DeliveryState::Failed, Vec::new(), String::new()),
+            Progress::Closed { messages } => (DeliveryState::Closed, messages, String::new()),
+        };
+        let record = v1::RecordDeliveryRequest {
+            request_id: id.into(),
+            target: target.into(),
+            state: state.into(),
+            holder: self.holder.clone(),
+            messages,
+            lease: Some(self.settings.takeover.into()),
+            revision,
+        };
+        Ok(rpc!(self.client, workers.record_delivery, record).await?.accepted)
+    }
+
+    /// A duration of zero gives the lease up.
+    pub async fn hold(&self, name: &str, duration: Duration) -> Result<bool, Error> {
+        Ok(self.lease(name, duration).await?.held)
+    }
+
+    /// Keeps a reservation or a lease from lapsing while `work` waits out rate limits.
+    pub async fn while_renewing<T, F: Future>(&self, renew: impl Fn() -> F, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let renewing = async {
+                sleep(self.settings.takeover / 3).await;
+                renew().await;
+            };
+            tokio::select! {
+                done = &mut work => return done,
+                () = renewing => {}
+            }
+        }
+    }
+
+    /// Lets gateways with other platforms know that these are served. It does not matter which worker has each lease.
+    pub async fn advertise(&self) {
+        loop {
+            for platform in self.platforms.keys() {
+                if let Err(error) = self.hold(&served(platform), self.settings.takeover).await {
+                    tracing::debug!("cannot renew a lease: {error}");
+                }
+            }
+            sleep(self.settings.takeover / 3).await;
+        }
+    }
+
+    /// Whether a running gateway has this platform, which this one lacks.
+    pub async fn is_served_elsewhere(&self, platform: &str) -> Result<bool, Error> {
+        Ok(self.lease(&served(platform), Duration::ZERO).await?.expire_time.is_some())
+    }
+
+    async fn lease(&self, name: &str, duration: Duration) -> Result<v1::HoldLeaseResponse, Error> {
+        let hold =
+            v1::HoldLeaseRequest { name: name.into(), holder: self.holder.clone(), duration: Some(duration.into()) };
+        rpc!(self.client, workers.hold_lease, hold).await
+    }
+}
+
+fn served(platform: &str) -> String {
+    format!("serve:{}", key_of(&[platform]))
+}
