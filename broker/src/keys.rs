@@ -59,6 +59,12 @@ pub struct Sealed {
     ciphertext: Vec<u8>,
 }
 
+impl Sealed {
+    pub fn size(&self) -> usize {
+        self.ciphertext.len()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Digested {
     Action,

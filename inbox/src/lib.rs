@@ -11,6 +11,7 @@ mod viewer;
 mod widgets;
 
 use axum::Router;
+use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
 use axum::middleware::map_response;
 use axum::response::Response;
@@ -19,6 +20,11 @@ use countersign_client::Channel;
 
 use self::pages::{cron, freeze, grants, history, overview, pending, request};
 pub use self::sign_in::{SignInLink, sign_in_link};
+
+/// Room for the longest reason, with every byte escaped.
+const FORM_BYTES_MAX: usize = 128 << 10;
+/// Anyone may post this one.
+const SIGN_IN_BYTES_MAX: usize = 4 << 10;
 
 const HEADERS: [(&str, &str); 7] = [
     (
@@ -51,11 +57,12 @@ pub fn router(channel: Channel) -> Router {
         .route("/freeze", get(freeze::show).post(freeze::freeze))
         .route("/unfreeze", post(freeze::unfreeze))
         .route("/live", get(live::changes))
-        .route("/signin", get(sign_in::show).post(sign_in::sign_in))
+        .route("/signin", get(sign_in::show).post(sign_in::sign_in).layer(DefaultBodyLimit::max(SIGN_IN_BYTES_MAX)))
         .route("/signout", post(sign_in::sign_out))
         .route("/assets/inbox.css", asset("text/css; charset=utf-8", include_str!("../assets/inbox.css")))
         .route("/assets/inbox.js", asset("text/javascript; charset=utf-8", include_str!("../assets/inbox.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("../assets/icon.svg")))
+        .route_layer(DefaultBodyLimit::max(FORM_BYTES_MAX))
         .route_layer(map_response(harden))
         .with_state(channel)
 }

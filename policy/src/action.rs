@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::json::{Json, quote};
+use crate::json::{ITEMS_MAX, Json, quote};
 
 const TOOL_BYTES_MAX: usize = 256;
 const PLACE_BYTES_MAX: usize = 4096;
@@ -40,6 +40,8 @@ pub enum ActionError {
     TooLarge { bytes: usize, limit: usize },
     #[error("the arguments are nested deeper than the limit json_depth = {limit}")]
     TooDeep { limit: usize },
+    #[error("the arguments' lists and objects are over the limit of {ITEMS_MAX} items in all")]
+    TooManyItems,
     #[error("the site, working directory or home is over the limit of {PLACE_BYTES_MAX} bytes")]
     PlaceTooLong,
     #[error("the arguments have a duplicate key at line {line} column {column}")]
@@ -56,7 +58,7 @@ pub enum ActionError {
 
 impl ActionError {
     pub fn is_over_limit(&self) -> bool {
-        matches!(self, ActionError::TooLarge { .. } | ActionError::TooDeep { .. } | ActionError::PlaceTooLong)
+        matches!(self, Self::TooLarge { .. } | Self::TooDeep { .. } | Self::TooManyItems | Self::PlaceTooLong)
     }
 }
 

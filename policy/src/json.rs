@@ -7,6 +7,9 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use crate::ActionError;
 
+/// An item of two bytes can take hundreds in memory, and as many on a card.
+pub(crate) const ITEMS_MAX: usize = 100_000;
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Json {
     Null,
@@ -85,7 +88,7 @@ pub(crate) fn quote(text: &str) -> String {
 /// The numbers of a document in order. Serde rounds them to doubles, which would make distinct ids equal.
 fn number_lexemes(text: &str, depth_max: usize) -> Result<Vec<&str>, ActionError> {
     let mut numbers = Vec::new();
-    let mut depth = 0_usize;
+    let (mut depth, mut items) = (0_usize, 0);
     let mut bytes = text.bytes().enumerate().peekable();
     while let Some((start, byte)) = bytes.next() {
         match byte {
@@ -99,7 +102,9 @@ fn number_lexemes(text: &str, depth_max: usize) -> Result<Vec<&str>, ActionError
                 }
             }
             b'[' | b'{' if depth >= depth_max => return Err(ActionError::TooDeep { limit: depth_max }),
-            b'[' | b'{' => depth += 1,
+            b'[' | b'{' | b',' if items == ITEMS_MAX => return Err(ActionError::TooManyItems),
+            b',' => items += 1,
+            b'[' | b'{' => (depth, items) = (depth + 1, items + 1),
             b']' | b'}' => depth = depth.saturating_sub(1),
             b'-' | b'0'..=b'9' => {
                 let mut end = start + 1;

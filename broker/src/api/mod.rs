@@ -8,6 +8,7 @@ mod backup;
 mod error;
 mod events;
 mod input;
+mod intake;
 mod job_asking;
 mod jobs;
 mod judge;

@@ -49,7 +49,7 @@ macro_rules! service {
                     let mut call = call_of(request.extensions_mut())?;
                     let span = tracing::debug_span!(stringify!($rpc), caller = call.caller.name);
                     api.authorize(&call, stringify!($rpc), $roles).await?;
-                    let input: $input = json_input(&api, request).await?;
+                    let input: $input = json_input(request).await?;
                     let traced = api.trace(&mut call, stringify!($rpc), &[$(&input.$about)?]);
                     Reply::Ok(axum::Json(traced.end(api.$handler(&call, input).instrument(span).await)?))
                 }),

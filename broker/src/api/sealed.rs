@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Api, ApiError, Reply};
 use crate::keys::{Sealed, Sealing, Sha256};
-use crate::ledger::{Request, tables};
+use crate::ledger::{Request, Stage, tables};
 use crate::log::View;
+use crate::store::StoreError;
+
+const CARD_NOT_KEPT: &str = "Only this summary was kept: the agent had left too many refused cards that day.";
 
 #[derive(Serialize, Deserialize)]
 pub struct Brief {
@@ -53,7 +56,14 @@ impl Api {
     }
 
     pub(super) fn open_card(&self, view: &View, request: &Request) -> Reply<StoredCard> {
-        let sealed = tables::CARDS.require(&view.tables, request.id.number)?;
+        let Some(sealed) = tables::CARDS.get(&view.tables, request.id.number)? else {
+            if !matches!(request.stage, Stage::Refused(_)) {
+                return Err(StoreError::Damaged("cards").into());
+            }
+            let body = self.open_brief(request)?.summary;
+            let card = Card { body, findings: vec![CARD_NOT_KEPT.into()], ..Card::default() };
+            return Ok(StoredCard { salt: [0; 16], card: card.encode_to_vec(), as_rule: String::new() });
+        };
         Ok(self.keys.open(Sealing::Card, &request.fingerprint.card.0, &sealed)?)
     }
 

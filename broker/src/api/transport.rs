@@ -23,12 +23,13 @@ use tonic::{Code, Status};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use super::intake::Intake;
 use super::routes::{Grpc, admin_json, approval_json, operations_json, worker_json};
 use super::{Api, ApiError, Call, Reply};
 use crate::policy_file::POLICY_BYTES_MAX;
 
-/// JSON's escapes can make the same text this many times longer.
-const JSON_GROWTH: usize = 3;
+/// For health checks and reflection, whose messages hold one name.
+const NAME_BYTES_MAX: usize = 1024;
 
 impl Api {
     pub fn router(self: &Arc<Self>) -> Router {
@@ -43,7 +44,11 @@ impl Api {
             .add_service(OperationsServiceServer::new(grpc.clone()))
             .add_service(WorkerServiceServer::new(grpc));
         match (reflection().build_v1(), reflection().build_v1alpha()) {
-            (Ok(v1), Ok(v1alpha)) => services = services.add_service(v1).add_service(v1alpha),
+            (Ok(v1), Ok(v1alpha)) => {
+                services = services
+                    .add_service(v1.max_decoding_message_size(NAME_BYTES_MAX))
+                    .add_service(v1alpha.max_decoding_message_size(NAME_BYTES_MAX));
+            }
             (Err(error), _) | (_, Err(error)) => tracing::error!("reflection is off: {error}"),
         }
         let json = approval_json()
@@ -54,12 +59,12 @@ impl Api {
 
         let (reporter, health) = tonic_health::server::health_reporter();
         let health = Router::new()
-            .route_service("/grpc.health.v1.Health/{*method}", health)
+            .route_service("/grpc.health.v1.Health/{*method}", health.max_decoding_message_size(NAME_BYTES_MAX))
             .route_layer(middleware::from_fn_with_state((self.clone(), reporter), report_health));
         services
             .into_axum_router()
             .merge(json.with_state(self.clone()))
-            .route_layer(middleware::from_fn_with_state(self.clone(), require_token))
+            .route_layer(middleware::from_fn_with_state((self.clone(), Intake::new(bytes_max)), require_token))
             .merge(health)
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness).with_state(self.clone()))
@@ -74,7 +79,7 @@ impl Api {
 }
 
 /// Runs before the body is read, so a stranger cannot make the broker buffer one.
-async fn require_token(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Response {
+async fn require_token(State((api, intake)): State<(Arc<Api>, Arc<Intake>)>, request: Request, next: Next) -> Response {
     let rpc = request.uri().path().rsplit('/').next().unwrap_or_default().to_owned();
     let mut call = api.authenticate(request.headers(), &rpc);
     // Another broker may have made the token a moment ago.
@@ -83,10 +88,14 @@ async fn require_token(State(api): State<Arc<Api>>, mut request: Request, next: 
         call = caught_up.map_err(Into::into).and_then(|()| api.authenticate(request.headers(), &rpc));
     }
     match call {
-        Ok(call) => {
-            request.extensions_mut().insert(call);
-            blame_undecodable(next.run(request).await)
-        }
+        Ok(call) => match (is_grpc(&request), intake.read(&call, &rpc, request).await) {
+            (_, Ok((mut request, _room))) => {
+                request.extensions_mut().insert(call);
+                blame_undecodable(next.run(request).await)
+            }
+            (true, Err(error)) => Status::from(error).into_http(),
+            (false, Err(error)) => error.into_response(),
+        },
         Err(error) => {
             tracing::info!(reason = error.reason.word(), "a call was turned away");
             if is_grpc(&request) {
@@ -112,16 +121,9 @@ pub fn call_of(extensions: &mut Extensions) -> Reply<Call> {
     extensions.remove().ok_or_else(|| ApiError::new(Reason::Unauthenticated, "this call was not authenticated"))
 }
 
-/// An empty body is the empty message.
-pub async fn json_input<T: DeserializeOwned + Default>(api: &Api, request: Request) -> Reply<T> {
-    let bytes_max = api.message_bytes_max() * JSON_GROWTH;
-    let too_large = |_| {
-        ApiError::new(
-            Reason::TooLarge,
-            format!("the body is cut short, or over {bytes_max} bytes (limits.action_bytes)"),
-        )
-    };
-    let body = axum::body::to_bytes(request.into_body(), bytes_max).await.map_err(too_large)?;
+/// An empty body is the empty message. [`Intake`] has bounded it.
+pub async fn json_input<T: DeserializeOwned + Default>(request: Request) -> Reply<T> {
+    let body = axum::body::to_bytes(request.into_body(), usize::MAX).await.map_err(ApiError::invalid)?;
     match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body) {
         [] => Ok(T::default()),
         json => {
@@ -133,7 +135,7 @@ pub async fn json_input<T: DeserializeOwned + Default>(api: &Api, request: Reque
 /// One JSON object a line. An error ends the stream as `{"error": ...}`.
 async fn watch_json(State(api): State<Arc<Api>>, mut request: Request) -> Reply<Response> {
     let call = call_of(request.extensions_mut())?;
-    let input = json_input(&api, request).await?;
+    let input = json_input(request).await?;
     let lines = api.watch(call, input).await?.map(|batch| {
         let json = batch.and_then(|batch| serde_json::to_string(&batch).map_err(ApiError::internal));
         Ok::<_, Infallible>(

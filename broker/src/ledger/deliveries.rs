@@ -47,9 +47,9 @@ impl RecordDelivery {
             if !messages.contains(&message) {
                 messages.push(message);
             }
-        }
-        if messages.len() > MESSAGES_MAX {
-            return Err(Rejection::Conflict("this delivery already has 256 messages").into());
+            if messages.len() > MESSAGES_MAX {
+                return Err(Rejection::Conflict("this delivery already has 256 messages").into());
+            }
         }
 
         let Self { request: id, target, state, holder, lease, .. } = self;

@@ -211,8 +211,11 @@ impl Submit {
             cancelled_by: String::new(),
         };
         self.remember_key(ledger, &mut request)?;
-        tables::CARDS.put(ledger.tables, id.number, &self.asking.card)?;
-        let by = Event { actor: ledger.actor(), card_hash: self.asking.card_hash.0.to_vec(), ..Event::default() };
+        let mut by = Event { actor: ledger.actor(), ..Event::default() };
+        if !matches!(stage, Stage::Refused(_)) || ledger.keeps_refused_card(&request.asker.agent, &self.asking.card)? {
+            tables::CARDS.put(ledger.tables, id.number, &self.asking.card)?;
+            by.card_hash = self.asking.card_hash.0.to_vec();
+        }
         ledger.enter(&mut request, None, by)?;
         let permitted = matches!(stage, Stage::Allowed(_));
         Ok(Submitted { permitted, deferred: self.defers(&request), request: Some(request) })

@@ -24,6 +24,8 @@ pub static OPEN: Table<u64> = Table::new(Shelf::State, b'O');
 pub(super) static REJOIN: Table<u64> = Table::new(Shelf::State, b'R');
 /// By agent.
 pub(super) static LOAD: Table<Load> = Table::new(Shelf::State, b'L');
+/// By agent.
+pub(super) static REFUSED_CARDS: Table<super::refused_cards::RefusedCards> = Table::new(Shelf::State, b'F');
 /// By agent and session.
 pub(super) static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
 /// By the number of the request that left it.

@@ -14,7 +14,8 @@ use value::{Table, Value};
 
 use crate::rule::Rule;
 
-const FILE_BYTES_MAX: usize = 4 << 20;
+/// As much as a broker takes.
+const FILE_BYTES_MAX: usize = 1 << 20;
 const PLATFORMS: [&str; 4] = ["slack", "telegram", "feishu", "discord"];
 
 #[derive(Debug, Default)]
@@ -52,7 +53,7 @@ impl File {
 
 fn read(text: &str) -> Result<File, Mistake> {
     if text.len() > FILE_BYTES_MAX {
-        return Err(Mistake::new(0..0, "the file is over the limit of 4 MiB"));
+        return Err(Mistake::new(0..0, "the file is over the limit of 1 MiB"));
     }
     let document = toml::de::DeTable::parse(text).map_err(|error| Mistake::syntax(text, &error))?;
     let mut top = Table::new(document.get_ref())?;
