@@ -39,7 +39,11 @@ impl Signals {
 
 /// Catching a signal that `nohup` set to be ignored would undo `nohup`, for a child too.
 fn ignores_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let Ok(status) = std::fs::read_to_string("/proc/self/status") else {
+        // As on macOS. A child inherits the setting, and survives only if it is ignored.
+        let mut child = std::process::Command::new("/bin/sh");
+        return child.args(["-c", "kill -s HUP $$"]).status().is_ok_and(|status| status.success());
+    };
     let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
 }
