@@ -7,9 +7,10 @@ use tokio::process::{Child, Command};
 
 use crate::{built, eventually, soon};
 
-/// The binary, with no terminal and none of the developer's own settings.
+/// The binary, or `$COUNTERSIGN_BIN`, with no terminal and none of the developer's own settings.
 pub fn countersign(home: &Path) -> Command {
-    let mut command = Command::new(built("countersign"));
+    let chosen = std::env::var_os("COUNTERSIGN_BIN").map(|path| crate::repository().join(path));
+    let mut command = Command::new(chosen.unwrap_or_else(|| built("countersign")));
     let is_setting =
         |name: &str| name.starts_with("COUNTERSIGN_") || name.starts_with("OTEL_") || name == "TRACEPARENT";
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {

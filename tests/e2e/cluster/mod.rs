@@ -2,7 +2,7 @@
 
 mod faults;
 mod founding;
-mod history;
+pub mod history;
 mod serving;
 
 use countersign_tests::{Broker, Cluster, Nats, Setup};
