@@ -1,6 +1,19 @@
 use std::sync::OnceLock;
+use std::time::Duration;
 
-use countersign_client::{Client, ConfigError, Home, Purpose};
+use countersign_client::{Client, ConfigError, Error, Home, Purpose, rpc, v1};
+use tokio::time::Instant;
+
+/// Enough for a cluster to pass over a hung broker or elect a leader, and for a change to hold on every broker.
+pub fn time_to_settle() -> Instant {
+    Instant::now() + Duration::from_secs(20)
+}
+
+/// Finds a broker that is up, or says soon that there is none. For a call that is slow, or is not repeated.
+pub async fn reached(client: Client) -> Result<Client, Error> {
+    rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await?;
+    Ok(client)
+}
 
 /// The options that every command takes.
 #[derive(clap::Args)]

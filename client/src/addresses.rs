@@ -1,6 +1,6 @@
 //! The brokers that a client may call. It stays with one until that one fails.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
 use countersign_proto::read_secret;
@@ -14,43 +14,47 @@ const PATIENCE_ALONE: Duration = Duration::from_secs(10);
 const PATIENCE_WITH_OTHERS: Duration = Duration::from_secs(1);
 
 pub struct Addresses {
-    first: Channel,
-    others: Vec<Channel>,
-    /// How many times the client has moved on.
-    turn: AtomicUsize,
+    /// Empty if the channel is someone else's.
+    endpoints: Vec<Endpoint>,
+    /// How many times the client has moved on, and to what.
+    current: RwLock<(usize, Channel)>,
 }
 
 impl Addresses {
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         let patience = if config.url.contains(',') { PATIENCE_WITH_OTHERS } else { PATIENCE_ALONE };
-        let mut channels = config.url.split(',').map(|url| channel(url.trim(), config, patience));
-        let first = channels.next().ok_or(ConfigError::MalformedUrl)??;
-        Ok(Self { others: channels.collect::<Result<_, _>>()?, ..first.into() })
+        let endpoints = config.url.split(',').map(|url| endpoint(url.trim(), config, patience));
+        let endpoints: Vec<_> = endpoints.collect::<Result<_, _>>()?;
+        let first = endpoints.first().ok_or(ConfigError::MalformedUrl)?.connect_lazy();
+        Ok(Self { endpoints, ..first.into() })
     }
 
     pub fn channel(&self) -> Channel {
-        let index = self.turn() % (self.others.len() + 1);
-        index.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(&self.first).clone()
+        self.current.read().unwrap_or_else(PoisonError::into_inner).1.clone()
     }
 
     pub fn turn(&self) -> usize {
-        self.turn.load(Ordering::Relaxed)
+        self.current.read().unwrap_or_else(PoisonError::into_inner).0
     }
 
-    /// Many calls fail together, and only the first of them moves the client on.
+    /// Many calls fail together, and only the first of them moves the client on. It connects afresh
+    /// even to the same address, which may be a load balancer's. The old channel closes with its last call.
     pub fn move_on(&self, failed_turn: usize) {
-        let _another_was_first =
-            self.turn.compare_exchange(failed_turn, failed_turn + 1, Ordering::Relaxed, Ordering::Relaxed);
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        let next = (failed_turn + 1).checked_rem(self.endpoints.len()).and_then(|index| self.endpoints.get(index));
+        if let Some(next) = next.filter(|_| current.0 == failed_turn) {
+            *current = (failed_turn + 1, next.connect_lazy());
+        }
     }
 }
 
 impl From<Channel> for Addresses {
-    fn from(first: Channel) -> Self {
-        Self { first, others: Vec::new(), turn: AtomicUsize::new(0) }
+    fn from(channel: Channel) -> Self {
+        Self { endpoints: Vec::new(), current: RwLock::new((0, channel)) }
     }
 }
 
-fn channel(url: &str, config: &Config, patience: Duration) -> Result<Channel, ConfigError> {
+fn endpoint(url: &str, config: &Config, patience: Duration) -> Result<Endpoint, ConfigError> {
     let mut endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| ConfigError::MalformedUrl)?;
     match endpoint.uri().scheme_str() {
         Some("http") => {}
@@ -66,9 +70,5 @@ fn channel(url: &str, config: &Config, patience: Duration) -> Result<Channel, Co
         }
         _ => return Err(ConfigError::MalformedUrl),
     }
-    Ok(endpoint
-        .connect_timeout(patience)
-        .http2_keep_alive_interval(patience)
-        .keep_alive_timeout(patience * 2)
-        .connect_lazy())
+    Ok(endpoint.connect_timeout(patience).http2_keep_alive_interval(patience).keep_alive_timeout(patience * 2))
 }

@@ -4,7 +4,6 @@ use countersign_proto::v1::{self, Context};
 use tokio_util::sync::CancellationToken;
 
 use crate::Action;
-use crate::client::REACH_WITHIN;
 
 type PendingHook = Box<dyn Fn(&v1::Request) + Send + Sync>;
 
@@ -15,7 +14,7 @@ pub struct Ask {
     pub(crate) submit: v1::SubmitRequest,
     pub(crate) timeout: Option<Duration>,
     pub(crate) patience: Option<Duration>,
-    pub(crate) reach_within: Duration,
+    pub(crate) reach_within: Option<Duration>,
     pub(crate) cancellation: CancellationToken,
     pub(crate) on_pending: Option<PendingHook>,
 }
@@ -28,7 +27,7 @@ impl Ask {
             submit: v1::SubmitRequest::default(),
             timeout: None,
             patience: None,
-            reach_within: REACH_WITHIN,
+            reach_within: None,
             cancellation: CancellationToken::new(),
             on_pending: None,
         }
@@ -88,10 +87,10 @@ impl Ask {
         Self { patience: Some(patience), ..self }
     }
 
-    /// How long to try for a first answer from the broker: five seconds by default. Once the
-    /// request is stored, the call rides out any outage until the request's deadline.
+    /// How long to try for a first answer from the broker: by default five seconds, or fifteen if it says
+    /// that it is not ready. Once the request is stored, the call rides out any outage until the request's deadline.
     pub fn reach_within(self, reach_within: Duration) -> Self {
-        Self { reach_within, ..self }
+        Self { reach_within: Some(reach_within), ..self }
     }
 
     /// Cancelling the token withdraws the request. Merely dropping the call leaves it open.

@@ -3,12 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use countersign_proto::v1::Reason;
 use countersign_proto::v1::admin_service_client::AdminServiceClient;
 use countersign_proto::v1::approval_service_client::ApprovalServiceClient;
 use countersign_proto::v1::operations_service_client::OperationsServiceClient;
 use countersign_proto::v1::worker_service_client::WorkerServiceClient;
 use secrecy::ExposeSecret;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -17,10 +18,9 @@ use tonic::{Response, Status};
 
 use crate::addresses::Addresses;
 use crate::config::variable;
-use crate::{Config, ConfigError, Error, Home, Purpose};
+use crate::error::stated_reason;
+use crate::{Config, ConfigError, Deadline, Error, Home, Purpose};
 
-/// How long a call keeps trying unless told otherwise: enough for a broker to restart.
-pub(crate) const REACH_WITHIN: Duration = Duration::from_secs(5);
 const CALL_MAX: Duration = Duration::from_secs(30);
 /// A card can be several times the size of its action, once its hidden characters are spelt out.
 const REPLY_BYTES_MAX: usize = 1 << 30;
@@ -135,18 +135,19 @@ impl Client {
         InterceptedService::new(self.addresses.channel(), self.headers.clone())
     }
 
-    /// Makes any call that is safe to repeat, and rides out a restart of the broker. [`rpc!`](crate::rpc) is shorter.
+    /// Makes any call that is safe to repeat, and rides out a restart of the broker or an election in its
+    /// cluster. [`rpc!`](crate::rpc) is shorter.
     pub async fn call<I: Clone, O, F>(&self, input: I, send: impl Fn(Self, I) -> F) -> Result<O, Error>
     where
         F: Future<Output = Result<Response<O>, Status>>,
     {
-        self.call_until(Instant::now() + REACH_WITHIN, input, send).await
+        self.call_until(Deadline::usual(), input, send).await
     }
 
     /// As [`call`](Self::call), giving up at `deadline`.
     pub async fn call_until<I: Clone, O, F>(
         &self,
-        deadline: Instant,
+        deadline: impl Into<Deadline>,
         input: I,
         send: impl Fn(Self, I) -> F,
     ) -> Result<O, Error>
@@ -158,24 +159,32 @@ impl Client {
             .with_min_delay(Duration::from_millis(20))
             .with_max_delay(Duration::from_millis(400));
         let mut pauses = pauses.with_jitter().without_max_times().build();
-        let (mut failure, mut turn) = (self.silence(), self.addresses.turn());
-        let trying = async {
-            loop {
-                turn = self.addresses.turn();
-                match self.reply(send(self.clone(), input.clone()).await) {
-                    Err(error @ Error::Unreachable { .. }) => failure = error,
-                    reply => return reply,
-                }
+        let Deadline { unanswered: mut give_up, unready } = deadline.into();
+        let mut failure = self.silence();
+        loop {
+            let turn = self.addresses.turn();
+            let Ok(reply) = timeout_at(give_up, send(self.clone(), input.clone())).await else {
                 self.addresses.move_on(turn);
-                tracing::debug!("trying again: {failure}");
-                sleep(pauses.next().unwrap_or_default()).await;
+                return Err(failure);
+            };
+            let stated = reply.as_ref().err().and_then(stated_reason);
+            match self.reply(reply) {
+                Err(error @ Error::Unreachable { .. }) => failure = error,
+                reply => return reply,
             }
-        };
-        let reply = timeout_at(deadline, trying).await;
-        reply.unwrap_or_else(|_| {
-            self.addresses.move_on(turn);
-            Err(failure)
-        })
+            if stated == Some(Reason::Unavailable) {
+                give_up = unready;
+            }
+            // A busy broker is well, and connecting again would only add to its load.
+            if stated != Some(Reason::Busy) {
+                self.addresses.move_on(turn);
+            }
+            tracing::debug!("trying again: {failure}");
+            sleep_until(give_up.min(Instant::now() + pauses.next().unwrap_or_default())).await;
+            if give_up <= Instant::now() {
+                return Err(failure);
+            }
+        }
     }
 
     /// Makes a call that must not be repeated.

@@ -25,9 +25,8 @@ impl Error {
     }
 
     pub(crate) fn from_status(url: &str, status: &Status) -> Self {
-        let stated = status.metadata().get(REASON_METADATA).and_then(|word| word.to_str().ok());
-        let reason = match (stated, status.code()) {
-            (Some(word), _) => Reason::from_word(word).unwrap_or_default(),
+        let reason = match (stated_reason(status), status.code()) {
+            (Some(reason), _) => reason,
             (None, Code::OutOfRange) => {
                 let message = format!("the call is over the limit (limits.action_bytes): {}", status.message());
                 return Self::Rejected { reason: Reason::TooLarge, message };
@@ -43,4 +42,9 @@ impl Error {
         }
         Self::Rejected { reason, message: status.message().into() }
     }
+}
+
+/// `None` unless the status is a broker's own.
+pub(crate) fn stated_reason(status: &Status) -> Option<Reason> {
+    Some(Reason::from_word(status.metadata().get(REASON_METADATA)?.to_str().ok()?).unwrap_or_default())
 }

@@ -7,8 +7,7 @@ use countersign_proto::time::time_until;
 use countersign_proto::v1::{self, Reason, State};
 use tokio::time::{Instant, timeout};
 
-use crate::client::REACH_WITHIN;
-use crate::{Action, Ask, Client, Permit, Refusal, RefusalKind, rpc};
+use crate::{Action, Ask, Client, Deadline, Permit, Refusal, RefusalKind, rpc};
 
 /// Allowed past a deadline for the broker's own word on it to arrive.
 const GRACE: Duration = Duration::from_secs(2);
@@ -33,7 +32,7 @@ impl Client {
 
     /// Spends an approval by presenting its action again.
     pub async fn claim(&self, id: &str, action: &Action) -> Result<Permit, Refusal> {
-        self.claim_until(Instant::now() + REACH_WITHIN, id, action).await
+        self.claim_until(Deadline::usual(), id, action).await
     }
 
     async fn gate_once(&self, ask: &Ask, limit: Option<Instant>) -> Result<Permit, Refusal> {
@@ -61,7 +60,8 @@ impl Client {
         if submit.idempotency_key.is_empty() {
             submit.idempotency_key = uuid::Uuid::now_v7().to_string();
         }
-        let deadline = within(ask.reach_within, limit);
+        let deadline =
+            within(ask.reach_within.map_or_else(Deadline::usual, |span| (Instant::now() + span).into()), limit);
         let mut submitting = pin!(rpc!(self, approvals.submit, submit, deadline));
         match ask.cancellation.run_until_cancelled(&mut submitting).await {
             Some(submitted) => Ok(submitted?),
@@ -99,7 +99,7 @@ impl Client {
         Ok(request)
     }
 
-    async fn claim_until(&self, deadline: Instant, id: &str, action: &Action) -> Result<Permit, Refusal> {
+    async fn claim_until(&self, deadline: Deadline, id: &str, action: &Action) -> Result<Permit, Refusal> {
         let attempt = format!("{:032x}", rand::random::<u128>());
         let claim = v1::ClaimRequest { id: id.into(), action: Some(action.to_wire()), attempt: attempt.clone() };
         match rpc!(self, approvals.claim, claim, deadline).await {
@@ -128,12 +128,11 @@ impl Client {
 }
 
 /// When to stop trying to reach the broker about an open request.
-fn give_up_at(request: &v1::Request, limit: Option<Instant>) -> Instant {
-    within(request.deadline.map(time_until).unwrap_or_default() + GRACE, limit)
+fn give_up_at(request: &v1::Request, limit: Option<Instant>) -> Deadline {
+    within((Instant::now() + request.deadline.map(time_until).unwrap_or_default() + GRACE).into(), limit)
 }
 
-/// `span` from now, or just after the caller's own limit if that comes first.
-fn within(span: Duration, limit: Option<Instant>) -> Instant {
-    let now = Instant::now();
-    now + limit.map_or(span, |limit| span.min(limit - now + GRACE))
+/// `deadline`, or just after the caller's own limit if that comes first.
+fn within(deadline: Deadline, limit: Option<Instant>) -> Deadline {
+    limit.map_or(deadline, |limit| deadline.at_the_latest(limit.max(Instant::now()) + GRACE))
 }

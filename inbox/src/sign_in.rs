@@ -23,7 +23,8 @@ pub struct SignInLink {
 /// A link that signs one browser in, once, as `client`'s caller.
 pub async fn sign_in_link(client: &Client) -> Result<SignInLink, Error> {
     let made = rpc!(client, operations.create_sign_in, v1::CreateSignInRequest {}).await?;
-    let base = if made.public_url.is_empty() { client.url() } else { &made.public_url };
+    let first_broker = client.url().split(',').next().unwrap_or_default().trim();
+    let base = if made.public_url.is_empty() { first_broker } else { &made.public_url };
     let url = format!("{}/signin?code={}", base.trim_end_matches('/'), made.code);
     Ok(SignInLink { url, expire_time: made.expire_time })
 }

@@ -1,13 +1,8 @@
-use std::time::Duration;
-
 use countersign_client::{rpc, v1};
 use serde_json::json;
-use tokio::time::Instant;
 
+use crate::global::time_to_settle;
 use crate::{Global, Outcome};
-
-/// Enough for a cluster to pass over a hung broker, and for the freeze to hold on every other.
-const FREEZE_WITHIN: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Freeze {
@@ -19,13 +14,9 @@ pub struct Freeze {
 impl Freeze {
     pub async fn execute(self, global: &Global) -> Outcome {
         let client = global.person()?;
-        rpc!(
-            client,
-            admin.freeze,
-            v1::FreezeRequest { reason: self.reason.unwrap_or_default() },
-            Instant::now() + FREEZE_WITHIN
-        )
-        .await?;
+        let freeze = v1::FreezeRequest { reason: self.reason.unwrap_or_default() };
+        // Unlike other commands it keeps trying where no broker is, since one that comes up would permit.
+        rpc!(client, admin.freeze, freeze, time_to_settle()).await?;
         global.finish(
             &json!({ "frozen": true }),
             "Frozen. Every request and claim is refused until `countersign unfreeze`.",

@@ -1,6 +1,7 @@
-use countersign_client::{Word, rpc, v1};
+use countersign_client::{Word, v1};
 use serde_json::json;
 
+use crate::global::reached;
 use crate::output::text;
 use crate::{Global, Outcome};
 
@@ -24,9 +25,7 @@ impl Grants {
             Self::List { agent } => list(agent.unwrap_or_default(), global).await,
             Self::Export => export(global).await,
             Self::Revoke { id } => {
-                let client = global.person()?;
-                // Finds a broker that is up, since the call itself is not repeated.
-                rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await?;
+                let client = reached(global.person()?).await?;
                 client.call_once(client.admin().revoke_grant(v1::RevokeGrantRequest { id: id.clone() })).await?;
                 global.finish(&json!({ "id": id, "revoked": true }), format_args!("Grant {id} is revoked."))
             }

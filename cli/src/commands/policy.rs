@@ -5,6 +5,7 @@ use countersign_client::{rpc, v1};
 use countersign_policy::{CODING_LIMITS, DEFAULTS, Format, Policy, Shown};
 use serde_json::json;
 
+use crate::global::{reached, time_to_settle};
 use crate::output::note;
 use crate::{Exit, Failure, Global, Outcome};
 
@@ -55,8 +56,9 @@ impl PolicyCommand {
             }
             Self::Apply { file } => {
                 let (_, text) = load(&file)?;
-                let client = global.person()?;
-                let applied = rpc!(client, admin.apply_policy, v1::ApplyPolicyRequest { text }).await?;
+                let client = reached(global.person()?).await?;
+                let applied =
+                    rpc!(client, admin.apply_policy, v1::ApplyPolicyRequest { text }, time_to_settle()).await?;
                 global.finish(
                     &json!({ "generation": applied.generation, "warnings": applied.warnings }),
                     format_args!("The policy is in force, as generation {}.", applied.generation),

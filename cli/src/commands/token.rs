@@ -5,6 +5,7 @@ use countersign_client::{Word, rpc};
 use serde_json::json;
 
 use super::one_of;
+use crate::global::{reached, time_to_settle};
 use crate::output::text;
 use crate::{Global, Outcome};
 
@@ -33,14 +34,12 @@ pub enum Token {
 
 impl Token {
     pub async fn execute(self, global: &Global) -> Outcome {
-        let client = global.person()?;
+        let client = reached(global.person()?).await?;
         let tokens = match self {
             Self::Create { name, role, site, lifetime } => {
                 let lifetime = lifetime.map(|lifetime| lifetime.max(Duration::from_millis(1)).into());
                 let create =
                     v1::CreateTokenRequest { name, role: role.into(), site: site.unwrap_or_default(), lifetime };
-                // Finds a broker that is up, since the call itself is not repeated.
-                rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await?;
                 let v1::CreateTokenResponse { secret, token, .. } =
                     client.call_once(client.admin().create_token(create)).await?;
                 let token = token.unwrap_or_default();
@@ -55,10 +54,12 @@ impl Token {
                 tokens
             }
             Self::Revoke { id_or_name } => {
-                rpc!(client, admin.revoke_token, v1::RevokeTokenRequest { id_or_name }).await?.tokens
+                rpc!(client, admin.revoke_token, v1::RevokeTokenRequest { id_or_name }, time_to_settle()).await?.tokens
             }
             Self::Confirm { id_or_name } => {
-                rpc!(client, admin.confirm_token, v1::ConfirmTokenRequest { id_or_name }).await?.tokens
+                rpc!(client, admin.confirm_token, v1::ConfirmTokenRequest { id_or_name }, time_to_settle())
+                    .await?
+                    .tokens
             }
         };
         let rows = tokens.iter().map(|token| {

@@ -1,5 +1,6 @@
 //! Brokers that share one ledger through JetStream.
 
+mod clients;
 mod faults;
 mod founding;
 pub mod history;

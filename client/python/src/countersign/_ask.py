@@ -11,7 +11,6 @@ from typing import Literal, TypedDict
 from . import v1
 from ._action import Action
 from ._config import is_on, variable
-from ._connection import REACH_WITHIN
 from ._errors import ConfigError
 from ._refusal import uncheckable
 
@@ -41,7 +40,7 @@ class Options(TypedDict, total=False):
     """The request expires after this long, if policy does not end it sooner."""
     patience: float | None
     """The call stops waiting after this long, and leaves the request open. Zero does not wait."""
-    reach_within: float
+    reach_within: float | None
     """How long to try for a first answer. After that, the call rides out any outage until the request's deadline."""
     on_pending: Callable[[v1.Request], object]
     """Called when the call starts to wait for people."""
@@ -60,7 +59,7 @@ class Ask:
     wishes_bypass: bool = False
     timeout: float | None = None
     patience: float | None = None
-    reach_within: float = REACH_WITHIN
+    reach_within: float | None = None
     on_pending: Callable[[v1.Request], object] = lambda request: None
     cancelled: Callable[[], bool] | None = None
 

@@ -1,6 +1,7 @@
 """Calls to a broker, or to whichever of several answers."""
 
 import logging
+import math
 import random
 import re
 import threading
@@ -19,8 +20,10 @@ Reply = TypeVar("Reply", bound=Message)
 
 log = logging.getLogger("countersign")
 
-REACH_WITHIN = 5.0
+_REACH_WITHIN = 5.0
 """How long a call keeps trying unless told otherwise: enough for a broker to restart."""
+_READY_WITHIN = 15.0
+"""The same, once a broker has said that it is not ready: enough for NATS to elect a leader."""
 _SILENCE_MAX = 30.0
 _SILENCE_BEFORE_MOVING_ON = 2.0
 _CHANNEL_OPTIONS = [
@@ -60,9 +63,15 @@ class Connection:
         deadline: float | None = None,
         *,
         retry: bool = True,
+        limit: float = math.inf,
     ) -> Reply:
-        """Tries until `deadline`, on the monotonic clock. A function makes the request afresh for each try."""
-        deadline = time.monotonic() + (REACH_WITHIN if retry else _SILENCE_MAX) if deadline is None else deadline
+        """Tries until `deadline` or for the usual time, and never past `limit`, both on the monotonic clock.
+
+        A function makes the request afresh for each try.
+        """
+        now = time.monotonic()
+        if_unready = min(limit, now + _READY_WITHIN if deadline is None else deadline)
+        deadline = min(limit, now + (_REACH_WITHIN if retry else _SILENCE_MAX) if deadline is None else deadline)
         has_others = retry and len(self._config.addresses) > 1
         silence_max = _SILENCE_BEFORE_MOVING_ON if has_others else _SILENCE_MAX
         tries = 0
@@ -82,6 +91,8 @@ class Connection:
             error = self._failed(channel, address, sent)
             if not retry or not isinstance(error, Unreachable):
                 raise error
+            if _reason(sent) == "unavailable":
+                deadline = if_unready
             log.debug("trying again: %s", error)
             tries += 1
             rounds, within_round = divmod(tries, len(self._config.addresses))
@@ -123,7 +134,7 @@ class Connection:
         return metadata
 
     def _failed(self, channel: grpc.Channel, address: Address, call: grpc.Call) -> Error:
-        reason = next((str(value) for key, value in call.trailing_metadata() or () if key == "countersign-reason"), "")
+        reason = _reason(call)
         if not reason and call.code() == grpc.StatusCode.OUT_OF_RANGE:
             return Rejected(f"the call is over the limit (limits.action_bytes): {call.details()}", "too_large")
         if reason not in ("", "unavailable", "busy"):
@@ -133,6 +144,11 @@ class Connection:
             if self._channel is channel and reason != "busy":
                 self._channel, self._failures = None, self._failures + 1
         return Unreachable(f"the broker at {address} did not answer: {call.details()}")
+
+
+def _reason(call: grpc.Call) -> str:
+    """Empty unless the status is a broker's own."""
+    return next((str(value) for key, value in call.trailing_metadata() or () if key == "countersign-reason"), "")
 
 
 def _path(request: Message) -> str:

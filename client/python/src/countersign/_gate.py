@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from . import v1
 from ._action import Action
 from ._ask import Ask, duration
-from ._connection import REACH_WITHIN, Connection, log
+from ._connection import Connection, log
 from ._errors import Error, Rejected
 from ._refusal import Refusal, RefusalKind, refusal_for, refusal_of, withdrawn
 from ._waiting import Interrupted, Waiter
@@ -42,7 +42,6 @@ async def gate(connection: Connection, waiting: type[Waiter], ask: Ask) -> Won:
 
 
 async def claim(connection: Connection, waiter: Waiter, id: str, action: Action, deadline: float | None = None) -> Won:
-    deadline = time.monotonic() + REACH_WITHIN if deadline is None else deadline
     attempt = secrets.token_hex(16)
     claiming = v1.ClaimRequest(id=id, action=action.to_wire(), attempt=attempt)
     try:
@@ -85,8 +84,9 @@ class _Asking:
     async def _settle(self) -> Won:
         self._waiter.check()
         self._submit = self._ask.to_wire()
-        deadline = self._within(self._ask.reach_within)
-        submitted = await self._connection.call(self._waiter, self._submit, v1.SubmitResponse, deadline)
+        deadline = None if self._ask.reach_within is None else self._within(self._ask.reach_within)
+        limit = self._within(math.inf)
+        submitted = await self._connection.call(self._waiter, self._submit, v1.SubmitResponse, deadline, limit=limit)
         request = self._request = submitted.request
         self._waiter.check()
         if submitted.permitted and request.state == v1.STATE_ALLOWED:
