@@ -47,11 +47,13 @@ broker:
   replicas: 3
   # Set it to false once the cluster exists, so that an empty NATS is never taken for a new installation.
   mayFound: true
+  # How many log messages lie between snapshots. An idle broker adds two a second.
+  snapshotEvery: 100000
   # The second part of NATS subjects.
   namespace: default
   # Where browsers reach the inbox. The default is the Ingress's host.
   publicUrl: ""
-  # More of countersign.toml, such as `retention` or [limits].
+  # More of countersign.toml, such as `retention` or [limits]. The chart writes [cluster], [stream], [nats] and [tls].
   settings: ""
   # How long a broker may take to join and catch up.
   startupSeconds: 900
@@ -113,6 +115,8 @@ nats:
   brokerUser: broker
   workerUser: worker
   streamReplicas: 3
+  # How many events NATS keeps for workers.
+  streamMaxMessages: 1000000
   tls:
     enabled: true
     # A Secret with tls.crt, tls.key and ca.crt; for an outside NATS, only ca.crt. The default is NAME-nats-tls.

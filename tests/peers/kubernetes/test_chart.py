@@ -188,3 +188,10 @@ def test_the_values_in_the_manual_render(render):
     assert examples
     for example in examples:
         assert render(yaml.safe_load(example)) != render()
+
+
+def test_large_numbers_reach_the_settings_as_integers(render):
+    objects = render({"broker": {"snapshotEvery": 2_000_000}, "nats": {"streamMaxMessages": 30_000_000}})
+    [text] = filter(None, (each.get("data", {}).get("countersign.toml") for each in objects.values()))
+    settings = tomllib.loads(text)
+    assert repr([settings["cluster"]["snapshot_every"], settings["stream"]["max_messages"]]) == "[2000000, 30000000]"
