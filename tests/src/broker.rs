@@ -46,7 +46,8 @@ impl Broker {
         }
         let (nats, settings) = (Nats::start().await, format!("{}\n[cluster]\nenabled = true", setup.settings));
         let files = [setup.files, &[("key", crate::cluster::KEY)]].concat();
-        let setup = Setup { settings: &settings, nats: setup.nats.or(Some(&nats)), files: &files, ..setup };
+        let own_nats = Some(&nats).filter(|_| !setup.settings.contains("[nats]"));
+        let setup = Setup { settings: &settings, nats: setup.nats.or(own_nats), files: &files, ..setup };
         let (first, second) = (Self::launch(setup).listening().await, Self::launch(setup).listening().await);
         Self { _company: Some(Box::new((nats, second))), ..first }
     }
@@ -78,6 +79,19 @@ impl Broker {
     /// The command that started it.
     pub fn serve(&self) -> Command {
         self.launch.serve()
+    }
+
+    /// Gives `command` the arguments and the environment of [`serve`](Self::serve).
+    pub fn serve_with(&self, mut command: Command) -> Command {
+        let serve = self.serve().into_std();
+        for (name, value) in serve.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command.args(serve.get_args());
+        command
     }
 
     /// As `kill -9`.

@@ -105,7 +105,7 @@ async fn a_full_disk_stops_the_broker_and_loses_nothing_acknowledged() {
     // A cap on the size of files fails a write as a full disk does.
     let mut capped = tokio::process::Command::new("bash");
     capped.args(["-c", "trap '' XFSZ; ulimit -f 8192; exec \"$@\"", "bash"]).arg(built("countersign"));
-    let mut capped = capped.args(broker.serve().as_std().get_args()).env("COUNTERSIGN_HOME", broker.home()).start();
+    let mut capped = broker.serve_with(capped).start();
     capped.says("is listening on").await;
 
     let (agent, mut acknowledged) = (broker.agent(), vec![first]);
@@ -119,7 +119,9 @@ async fn a_full_disk_stops_the_broker_and_loses_nothing_acknowledged() {
 
     broker.revive().await;
     let kept: Vec<_> = broker.admin().pending().await.unwrap().into_iter().map(|request| request.id).collect();
-    assert_eq!(kept, acknowledged);
+    // In a cluster, the call that failed is in the log all the same.
+    let unanswered = usize::from(std::env::var_os("TESTS_IN_CLUSTER").is_some());
+    assert!(kept.starts_with(&acknowledged) && kept.len() <= acknowledged.len() + unanswered, "{kept:?}");
 }
 
 #[tokio::test]
