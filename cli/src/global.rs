@@ -55,3 +55,8 @@ impl Global {
         }
     }
 }
+
+/// An empty variable is an unset one.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}

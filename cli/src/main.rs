@@ -1,5 +1,6 @@
 //! The one binary.
 
+mod bus;
 mod commands;
 mod failure;
 mod global;

@@ -7,6 +7,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Origin;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 pub struct Signals(mpsc::UnboundedReceiver<Origin>);
 
@@ -27,6 +28,18 @@ impl Signals {
         let (sender, receiver) = mpsc::unbounded_channel();
         std::thread::spawn(move || caught.forever().try_for_each(|origin| sender.send(origin)));
         Ok(Self(receiver))
+    }
+
+    /// A token that the first signal cancels.
+    pub fn into_token(mut self) -> CancellationToken {
+        let token = CancellationToken::new();
+        let cancelling = token.clone();
+        tokio::spawn(async move {
+            let signal = self.next().await.signal;
+            tracing::info!(signal, "stopping");
+            cancelling.cancel();
+        });
+        token
     }
 
     pub async fn next(&mut self) -> Origin {

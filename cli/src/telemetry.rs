@@ -15,6 +15,7 @@ use opentelemetry_sdk::trace::SdkTracerProvider;
 use prometheus::{Registry, TextEncoder};
 use tonic::transport::ClientTlsConfig;
 
+use crate::global::variable;
 use crate::output::note;
 use crate::{Exit, Failure};
 
@@ -112,8 +113,4 @@ fn endpoint(signal: &str) -> Option<String> {
 /// The signal's own, else the one for all signals.
 fn setting(signal: &str, name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -122,6 +122,8 @@ impl Reader {
     }
 
     fn job(&mut self, mut rest: &str, line: usize) -> Result<Imported, Problem> {
+        // Cronie's mark for a job that is not to be logged.
+        rest = rest.strip_prefix('-').unwrap_or(rest);
         let count = if rest.starts_with('@') { 1 } else { 5 };
         let fields: Vec<_> = (0..count).map(|_| next_word(&mut rest)).collect();
         let expression = match fields.as_slice() {
@@ -138,6 +140,10 @@ impl Reader {
         };
         let schedule = Schedule::new(&expression, &self.time_zone)?;
         let user = self.has_users.then(|| next_word(&mut rest).to_owned());
+        // Cron's own options, for no mail and no log line.
+        while ["-n", "-q"].contains(&next_word(&mut { rest })) {
+            next_word(&mut rest);
+        }
         match next_word(&mut { rest }) {
             "root" if !self.has_users => return Err("this line seems to name a user; import it with --system".into()),
             word if word.starts_with(['*', '?']) => return Err("a crontab's schedule has five fields, not six".into()),

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
-use countersign_client::time::timestamp;
+use countersign_client::time::{Timestamp, timestamp};
 use countersign_client::v1::{self, SlotState};
 use countersign_client::{Ask, Context, Error, Permit, Refusal, RefusalKind, Word, rpc};
 use tokio::time::{Instant, sleep};
@@ -51,6 +51,10 @@ impl Run {
         humantime::format_rfc3339_millis(self.instant).to_string().replace(".000Z", "Z")
     }
 
+    fn next_time(&self) -> Option<Timestamp> {
+        self.duty.job.schedule.after(SystemTime::now().max(self.instant)).map(timestamp)
+    }
+
     /// Takes the slot, or renews its lease.
     pub async fn hold(&self) -> Result<v1::TakeSlotResponse, Error> {
         let Duty { job, runner, .. } = &self.duty;
@@ -61,7 +65,7 @@ impl Run {
             overlap: job.overlap.into(),
             credential: self.credential.clone(),
             runner_site: runner.site.clone(),
-            next_time: job.schedule.after(SystemTime::now().max(self.instant)).map(timestamp),
+            next_time: self.next_time(),
         };
         rpc!(runner.client, workers.take_slot, take).await
     }
@@ -153,7 +157,8 @@ impl Run {
     pub async fn end(&self, state: SlotState, exit_code: Option<i32>) -> bool {
         let Duty { job, runner, .. } = &self.duty;
         let name = Some(self.duty.slot_name(self.instant));
-        let end = v1::EndSlotRequest { name, holder: self.holder.clone(), state: state.into(), exit_code };
+        let (holder, next_time) = (self.holder.clone(), self.next_time());
+        let end = v1::EndSlotRequest { name, holder, state: state.into(), exit_code, next_time };
         let give_up = async {
             runner.stopping.cancelled().await;
             sleep(LAST_WORD_WITHIN).await;

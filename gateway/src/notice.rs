@@ -51,7 +51,7 @@ fn slot_ended(event: &Event, target: &str) -> Message {
         title: "A scheduled job needs attention".into(),
         details: details.map(|(label, text)| (label, line(text, LINE_ROOM))).collect(),
         key: key_of(&[&event.cursor.unwrap_or_default().to_string(), target]),
-        event: ("slot.ended", data),
+        event: (if event.kind() == EventKind::JobOverdue { "job.overdue" } else { "slot.ended" }, data),
         ..Message::default()
     }
 }
@@ -79,7 +79,9 @@ impl Worker {
                 if event.cursor.unwrap_or_default().sequence > start.sequence {
                     return Ok(());
                 }
-                if event.kind() == EventKind::SlotEnded && since(event.time.unwrap_or_default()) < MISSED_WITHIN {
+                if matches!(event.kind(), EventKind::SlotEnded | EventKind::JobOverdue)
+                    && since(event.time.unwrap_or_default()) < MISSED_WITHIN
+                {
                     self.tell_of_slot(&event);
                 }
             }

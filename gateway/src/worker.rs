@@ -98,7 +98,7 @@ impl Worker {
         match event.kind() {
             EventKind::Pending => self.desk.spawn(self.clone().take_on(event.request_id)),
             EventKind::Delivered => self.attend(&event.request_id, &event.subject),
-            EventKind::SlotEnded => self.tell_of_slot(&event),
+            EventKind::SlotEnded | EventKind::JobOverdue => self.tell_of_slot(&event),
             _ => {
                 let couriers = self.couriers.lock().unwrap_or_else(PoisonError::into_inner);
                 couriers.get(&event.request_id).into_iter().flatten().for_each(|(_, courier)| courier.send_replace(()));

@@ -31,6 +31,7 @@ impl Api {
             source: input::required_label("source", &input.source)?,
             jobs: input.jobs.iter().map(|spec| job_spec(call, spec)).collect::<Reply<_>>()?,
             read: log_time("read_time", input.read_time)?,
+            fallback_targets: self.policy_targets(call)?,
         };
         Ok(v1::DeclareJobsResponse { cursor: Some(self.commit(call, declare).await?.cursor) })
     }
@@ -83,6 +84,7 @@ fn present(view: &View, job: Job) -> Reply<v1::Job> {
     let open = tables::OPEN_SLOTS.all(&view.tables, job.key())?;
     let open = open.iter().map(|name| Ok(tables::SLOTS.require(&view.tables, name)?.into()));
     let last = job.last_ended.map(|instant| tables::SLOTS.get(&view.tables, job.slot_name(instant))).transpose()?;
+    let overdue = job.spec.overdue_at().is_some_and(|time| time < view.now());
     let JobSpec { name, site, schedule, time_zone, notify, run_on_approval, start_deadline, next } = job.spec;
     let (start_deadline, next_time) = (Some(start_deadline.into()), next.map(Into::into));
     Ok(v1::Job {
@@ -90,6 +92,7 @@ fn present(view: &View, job: Job) -> Reply<v1::Job> {
         agent: job.agent,
         recorded_through: Some(job.recorded_through.max(view.head.slot_horizon).into()),
         open_slots: open.collect::<Reply<_>>()?,
+        overdue,
         last_slot: last.flatten().map(Into::into),
     })
 }

@@ -44,7 +44,8 @@ impl Api {
             return Err(ApiError::invalid("`state` must say how the slot ended"));
         }
         let holder = input::required_label("holder", &input.holder)?;
-        let end = EndSlot { name: slot_name(call, input.name)?, holder, state, exit_code: input.exit_code };
+        let (name, next) = (slot_name(call, input.name)?, next_time(input.next_time)?);
+        let end = EndSlot { name, holder, state, exit_code: input.exit_code, next };
         let Committed { answer, cursor } = self.commit(call, end).await?;
         Ok(v1::EndSlotResponse { slot: Some(answer.into()), cursor: Some(cursor) })
     }
@@ -88,7 +89,7 @@ impl Api {
     }
 
     /// The agent's owner and its `notify`, for a job that names nobody.
-    fn policy_targets(&self, call: &Call) -> Reply<Vec<String>> {
+    pub(super) fn policy_targets(&self, call: &Call) -> Reply<Vec<String>> {
         let (view, agent) = (self.log.view()?, &call.caller.name);
         let policy = policy_of(&view)?;
         let owner = policy.owner_of(agent).map(|owner| format!("person:{owner}"));

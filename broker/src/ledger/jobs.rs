@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use countersign_proto::v1::{Event, EventKind, SlotState};
 use serde::{Deserialize, Serialize};
 
+use super::overdue::Watch;
 use super::{ANY_SITE, Applied, Ledger, LogTime, Millis, Rejection, Request, RequestId, Slot, SlotName, Stage, tables};
 use crate::store::{Key, StoreError};
 
@@ -34,6 +35,16 @@ pub struct Job {
     pub last_ended: Option<LogTime>,
     /// What its last deferred run waits for.
     deferred_by: Vec<RequestId>,
+    /// Who is told that it is overdue, if it names nobody.
+    pub(super) fallback_targets: Vec<String>,
+    pub(super) watch: Option<Watch>,
+}
+
+impl JobSpec {
+    /// When its next slot can no longer start.
+    pub fn overdue_at(&self) -> Option<LogTime> {
+        self.next.map(|next| next + self.start_deadline)
+    }
 }
 
 impl Job {
@@ -50,17 +61,20 @@ impl Ledger<'_, '_> {
     /// Brings a slot's job up to date with it.
     pub(super) fn note_in_job(&mut self, slot: &Slot, next: Option<LogTime>) -> Result<(), StoreError> {
         let Some(mut job) = tables::JOBS.get(self.tables, slot.name.job_key())? else { return Ok(()) };
-        job.spec.next = job.spec.next.max(next);
+        let was_next = job.spec.next;
         if slot.triggered_by.is_empty() {
             job.recorded_through = job.recorded_through.max(slot.name.scheduled);
+            // A schedule can have a last slot.
+            job.spec.next.take_if(|next| *next <= slot.name.scheduled);
         }
+        job.spec.next = job.spec.next.max(next);
         if !slot.is_open() {
             job.last_ended = Some(slot.name.scheduled);
         }
         if slot.state == SlotState::Deferred {
             job.deferred_by.clone_from(&slot.hindrances.open);
         }
-        tables::JOBS.put(self.tables, job.key(), &job)
+        if job.spec.next == was_next { tables::JOBS.put(self.tables, job.key(), &job) } else { self.watch_job(job) }
     }
 
     /// Queues a slot if this newly approved request is what a job with `run_on_approval` waits for.
@@ -112,6 +126,7 @@ pub struct DeclareJobs {
     pub source: String,
     pub jobs: Vec<JobSpec>,
     pub read: LogTime,
+    pub fallback_targets: Vec<String>,
 }
 
 impl DeclareJobs {
@@ -121,7 +136,7 @@ impl DeclareJobs {
             if job.sources.contains(&self.source) && !declared.contains(&(&job.spec.name, &job.spec.site)) {
                 job.sources.retain(|source| *source != self.source);
                 if job.sources.is_empty() {
-                    tables::JOBS.remove(ledger.tables, job.key())?;
+                    ledger.forget_job(&job)?;
                 } else {
                     tables::JOBS.put(ledger.tables, job.key(), &job)?;
                 }
@@ -137,6 +152,8 @@ impl DeclareJobs {
                 recorded_through: begins,
                 last_ended: None,
                 deferred_by: Vec::new(),
+                fallback_targets: Vec::new(),
+                watch: None,
             });
             if (&job.spec.schedule, &job.spec.time_zone) != (&spec.schedule, &spec.time_zone) {
                 job.recorded_through = job.recorded_through.max(begins);
@@ -145,7 +162,8 @@ impl DeclareJobs {
             job.sources.retain(|source| *source != self.source);
             job.sources.push(self.source.clone());
             job.sources.drain(..job.sources.len().saturating_sub(SOURCES_MAX));
-            tables::JOBS.put(ledger.tables, job.key(), &job)?;
+            job.fallback_targets.clone_from(&self.fallback_targets);
+            ledger.watch_job(job)?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod id;
 mod jobs;
 mod leases;
 mod lifecycle;
+mod overdue;
 mod refused_cards;
 mod rejection;
 mod request;

@@ -262,6 +262,7 @@ pub struct EndSlot {
     pub holder: String,
     pub state: SlotState,
     pub exit_code: Option<i32>,
+    pub next: Option<LogTime>,
 }
 
 impl EndSlot {
@@ -271,7 +272,10 @@ impl EndSlot {
             Some(slot) => return Ok(slot),
             None => ledger.new_slot(self.name)?,
         };
-        Ok(ledger.end_slot(Slot { exit_code: self.exit_code, ..slot }, self.state, ledger.actor(), Telling::Aloud)?)
+        let slot = Slot { exit_code: self.exit_code, ..slot };
+        let ended = ledger.end_slot(slot, self.state, ledger.actor(), Telling::Aloud)?;
+        ledger.note_in_job(&ended, self.next)?;
+        Ok(ended)
     }
 }
 

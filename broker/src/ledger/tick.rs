@@ -19,6 +19,8 @@ pub(super) enum Due {
     Session(String, String),
     Slot(SlotName),
     Lease(String),
+    /// By agent, name and site.
+    Job(String, String, String),
 }
 
 impl Key for Due {
@@ -28,6 +30,7 @@ impl Key for Due {
             Self::Lease(name) => ("l", name).write(bytes),
             Self::Grant(number) => ("g", *number).write(bytes),
             Self::Session(agent, session) => ("s", agent, session).write(bytes),
+            Self::Job(agent, name, site) => ("j", agent, name, site).write(bytes),
             Self::Slot(name) => ("c", name).write(bytes),
         }
     }
@@ -55,6 +58,7 @@ impl Tick {
                 Due::Lease(name) => tables::LEASES.remove(ledger.tables, &name)?,
                 Due::Grant(number) => ledger.end_grant(number, EventKind::GrantExpired, "")?,
                 Due::Session(agent, name) => ledger.save_session(&ledger.session(&agent, &name)?, String::new())?,
+                Due::Job(agent, name, site) => ledger.look_at_job(&agent, &name, &site)?,
                 Due::Slot(name) => drop(ledger.slot(&name)?),
             }
         }

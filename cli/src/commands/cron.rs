@@ -2,11 +2,13 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use countersign_client::time::system_time;
-use countersign_client::{CancellationToken, Config, NatsSettings, Purpose, Word, rpc, v1};
+use countersign_client::{Config, Purpose, Word, rpc, v1};
 use countersign_cron_runner::{Jobs, JobsError, RunnerError, Schedule, Settings};
 use serde_json::json;
 
 use super::cron_import::Import;
+use crate::bus::BusOptions;
+use crate::global::reached;
 use crate::output::{json, text};
 use crate::signals::Signals;
 use crate::{Exit, Failure, Global, Outcome};
@@ -61,9 +63,8 @@ pub struct Run {
     /// This runner's site [default: the host's name]
     #[arg(long, env = "COUNTERSIGN_SITE")]
     site: Option<String>,
-    /// Follow events over this NATS server
-    #[arg(long, value_name = "URL", env = "COUNTERSIGN_NATS_URL", hide_env_values = true)]
-    nats: Option<String>,
+    #[command(flatten)]
+    bus: BusOptions,
     /// A run that cannot reach the broker for this long is recorded as unknown
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = lease)]
     lease: Duration,
@@ -92,16 +93,11 @@ impl Run {
             // A runner outlives whatever trace it was started in.
             broker: global.asker()?.in_trace(""),
             ca_file: Config::discover(&global.home()?, Purpose::Asking)?.ca_file,
-            nats: self.nats.filter(|url| !url.is_empty()).map(|url| NatsSettings { url, ..Default::default() }),
+            nats: self.bus.settings()?,
             site: self.site.filter(|site| !site.is_empty()),
             lease: self.lease,
         };
-        let (mut signals, stopping) = (Signals::to_stop()?, CancellationToken::new());
-        let stop = stopping.clone();
-        tokio::spawn(async move {
-            signals.next().await;
-            stop.cancel();
-        });
+        let stopping = Signals::to_stop()?.into_token();
         match countersign_cron_runner::run(settings, stopping).await {
             Ok(()) => Ok(Exit::OK),
             Err(RunnerError::Broker(error)) => Err(error.into()),
@@ -158,14 +154,13 @@ async fn list(agent: String, global: &Global) -> Outcome {
             "schedule": spec.schedule,
             "time_zone": spec.time_zone,
             "next_times": schedule.as_ref().map(|schedule| next_times(schedule, now)),
+            "overdue": job.overdue,
             "open_slots": json::plain(&job.open_slots),
             "last_slot": json::plain(&job.last_slot),
         }));
-        let start_deadline = spec.start_deadline.and_then(countersign_client::time::duration).unwrap_or_default();
-        let is_deserted = spec.next_time.and_then(system_time).is_some_and(|due| due + start_deadline < now);
         let next = schedule.map(|schedule| next_shown(&schedule, now)).unwrap_or_default();
         let doing = job.open_slots.first().map(|slot| slot.state().word());
-        let doing = doing.unwrap_or(if is_deserted { "no runner" } else { "idle" }.into());
+        let doing = doing.unwrap_or(if job.overdue { "no runner" } else { "idle" }.into());
         let last = job.last_slot.map(|slot| format!("{} at {}", outcome(&slot), instant(&slot)));
         rows.push([spec.name, job.agent, spec.site, spec.schedule, next, doing, last.unwrap_or_default()]);
     }
@@ -209,7 +204,7 @@ async fn history(job: String, agent: String, limit: u32, global: &Global) -> Out
 }
 
 async fn trigger(trigger: v1::TriggerJobRequest, global: &Global) -> Outcome {
-    let (client, job) = (global.person_or_asker()?, trigger.job.clone());
+    let (client, job) = (reached(global.person_or_asker()?).await?, trigger.job.clone());
     let slots = client.call_once(client.workers().trigger_job(trigger)).await?.slots;
     let sites: Vec<_> = slots.iter().map(site).filter(|site| !site.is_empty()).collect();
     let sites = if sites.is_empty() { String::new() } else { format!(" on {}", sites.join(", ")) };

@@ -9,6 +9,7 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::task::JoinHandle;
 
+use crate::global::variable;
 use crate::signals::Signals;
 use crate::{Exit, Failure, Global, Outcome};
 
@@ -35,13 +36,7 @@ impl Gateway {
         gateway.bind(None)?;
         let platforms = gateway.platforms();
 
-        let (mut signals, stop) = (Signals::to_stop()?, CancellationToken::new());
-        let stopping = stop.clone();
-        tokio::spawn(async move {
-            let signal = signals.next().await.signal;
-            tracing::info!(signal, "stopping");
-            stopping.cancel();
-        });
+        let stop = Signals::to_stop()?.into_token();
         global.finish(
             &json!({ "url": client.url(), "platforms": platforms }),
             format_args!("A gateway between {} and {}", client.url(), platforms.join(", ")),
@@ -53,8 +48,6 @@ impl Gateway {
 
 /// The environment, else the settings, else the home's own broker and gateway token.
 fn connect(home: &Home, settings: &Settings) -> Result<Client, Failure> {
-    let variable =
-        |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
     let token_file = variable("COUNTERSIGN_TOKEN_FILE").map(PathBuf::from).or(settings.broker.token_file.clone());
     let (stated, token_file) =
         (variable("COUNTERSIGN_TOKEN"), token_file.unwrap_or_else(|| home.path().join(TOKEN_FILE)));

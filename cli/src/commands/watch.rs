@@ -3,9 +3,10 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use countersign_client::v1::{self, Cursor, EventKind, State};
-use countersign_client::{Client, Error, Follower, NatsSettings, Update};
+use countersign_client::{Client, Error, Follower, Update};
 use serde_json::json;
 
+use crate::bus::BusOptions;
 use crate::output::{note, print, text};
 use crate::prompt::{self, Answer, Prompt};
 use crate::{Exit, Failure, Global, Outcome};
@@ -24,16 +25,15 @@ pub struct Watch {
     /// Print the events that came after this cursor
     #[arg(long, value_name = "CURSOR")]
     after: Option<Cursor>,
-    /// Follow over this NATS server
-    #[arg(long, value_name = "URL")]
-    nats: Option<String>,
+    #[command(flatten)]
+    bus: BusOptions,
 }
 
 impl Watch {
     pub async fn execute(self, global: &Global) -> Outcome {
         let at_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         let client = global.person_or_asker()?;
-        let nats = self.nats.map(|url| NatsSettings { url, ..Default::default() });
+        let nats = self.bus.settings()?;
         let mut follower = client.follow(self.after, nats.as_ref()).await?;
         if at_terminal && !self.events && self.after.is_none() && !global.json {
             return Desk::open(client, follower).await?.attend(Prompt::new()).await;

@@ -1,7 +1,5 @@
 //! Scheduled jobs, and the runs of each.
 
-use std::time::Duration;
-
 use axum::extract::Query;
 use countersign_client::time::system_time;
 use countersign_client::v1::{self, SlotState};
@@ -13,9 +11,6 @@ use crate::layout::Page;
 use crate::problem::Reply;
 use crate::viewer::Viewer;
 use crate::widgets::{empty, link, pill, span_of_time, time};
-
-/// A job that is overdue by more than this has no runner at work.
-const LATE_AFTER: Duration = Duration::from_mins(1);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -44,8 +39,6 @@ pub async fn jobs(viewer: Viewer, Query(Filter { after, .. }): Query<Filter>) ->
 
 fn job_row(job: &v1::Job) -> Markup {
     let spec = job.spec.clone().unwrap_or_default();
-    let is_late =
-        spec.next_time.and_then(system_time).and_then(|due| due.elapsed().ok()).is_some_and(|late| late > LATE_AFTER);
     html! {
         li.row {
             a href=(link("/cron/runs", &[("agent", &job.agent), ("job", &spec.name)])) {
@@ -61,7 +54,7 @@ fn job_row(job: &v1::Job) -> Markup {
                     @if !spec.site.is_empty() { " on " bdi { (spec.site) } }
                 }
                 span.when {
-                    @if is_late { span.countdown.urgent { "overdue: no runner?" } }
+                    @if job.overdue { span.countdown.urgent { "overdue: no runner?" } }
                     @else if spec.next_time.is_some() { "next " (time(spec.next_time)) }
                 }
             }

@@ -57,7 +57,7 @@ async fn it_asks_as_the_job_unattended_and_ends_with_the_run() {
     assert_eq!([refused.agent, refused.session], ["cron", "lend"]);
 
     let (name, state) = (slot.name.clone(), Succeeded.into());
-    let end = v1::EndSlotRequest { name, state, holder: "me".into(), exit_code: None };
+    let end = v1::EndSlotRequest { name, state, holder: "me".into(), ..Default::default() };
     let trigger = v1::TriggerJobRequest { job: "lend".into(), ..Default::default() };
     for error in [
         rpc!(job, workers.end_slot, end).await.unwrap_err(),

@@ -173,3 +173,23 @@ async fn a_trigger_that_no_runner_takes_is_missed() {
     fleet.broker.admin_cli(&["cron", "trigger", "other"]).finish().await.exits(65).says("no runner has declared");
     fleet.broker.admin_cli(&["cron", "history", "other"]).finish().await.exits(65).says("there is no job other");
 }
+
+#[tokio::test]
+async fn a_runner_signs_in_to_nats_with_the_credentials_in_its_settings() {
+    let mut nats = Nats::configured("debug: true\ntrace: true\nauthorization { user: worker, password: sesame }").await;
+    let fleet = Fleet::new("").await;
+    let runner = |table: &str| {
+        fleet.write("etc/nats.toml", table);
+        let mut runner = fleet.runner_command("a");
+        runner.args(["--nats-config", "etc/nats.toml"]);
+        runner
+    };
+    std::fs::create_dir(fleet.path("etc")).unwrap();
+    fleet.write("etc/password", "sesame\r\n");
+    runner("[nats]\npasword_file = 'password'").finish().await.exits(78).says("pasword_file");
+    runner("[nats]").finish().await.exits(78).says("no `url`");
+
+    let table = format!("\u{feff}[nats]\r\nurl = {:?}\r\nuser = 'worker'\r\npassword_file = 'password'", nats.url());
+    let _runner = started(&mut runner(&table)).await;
+    nats.process.says("SUB countersign.default.events.>").await;
+}

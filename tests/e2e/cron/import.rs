@@ -102,3 +102,11 @@ async fn an_imported_job_gets_its_input_and_its_rule_allows_that_job_alone() {
     assert_eq!(fleet.run_now("tee").await.state(), Succeeded);
     assert_eq!(fleet.lines("the letter"), ["Dear \"$USER\",", "", "100% done"]);
 }
+
+#[tokio::test]
+async fn crons_own_options_are_not_part_of_the_command() {
+    for (line, more) in [("@daily -n echo -n a", "--json"), ("-0 0 * * * root -q -n echo -n a", "--system")] {
+        let imported = import(line, &[more]).await.exits(0);
+        assert!(imported.stdout.contains("\"echo -n a\""), "{imported:#?}");
+    }
+}

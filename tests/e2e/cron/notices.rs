@@ -5,7 +5,7 @@ use countersign_client::v1::Role;
 use countersign_tests::{Run, countersign, soon};
 use serde_json::{Value, json};
 
-use super::{ASKS, Fleet};
+use super::{ASKS, EVERY_SECOND, Fleet};
 
 #[tokio::test]
 async fn failed_blocked_and_missed_runs_reach_the_jobs_targets() {
@@ -43,4 +43,16 @@ async fn failed_blocked_and_missed_runs_reach_the_jobs_targets() {
     is_told("prune", "blocked", &["new files"]).await;
     runner.kill().await;
     is_told("idle", "missed", &[]).await;
+
+    fleet.set_jobs(&format!(
+        "[jobs.tick]\ncommand = 'true'\nschedule = '{EVERY_SECOND}'\nstart_deadline = '1s'\nnotify = ['webhook:pager']"
+    ));
+    fleet.runner("a").await.kill().await;
+    let overdue = loop {
+        let call = soon(calls.recv()).await.unwrap();
+        if call["type"] == "job.overdue" {
+            break call;
+        }
+    };
+    assert_eq!(json!([overdue["data"]["job"], overdue["data"]["outcome"]]), json!(["tick", "no_runner"]));
 }

@@ -76,7 +76,7 @@ async fn end_a_run(stage: &Stage, job: &str, state: SlotState) {
     let lease = Some(Duration::from_mins(5).into());
     let take = v1::TakeSlotRequest { name: name.clone(), holder: "h".into(), lease, ..Default::default() };
     assert!(rpc!(runner, workers.take_slot, take).await.unwrap().held);
-    let end = v1::EndSlotRequest { name, holder: "h".into(), state: state.into(), exit_code: None };
+    let end = v1::EndSlotRequest { name, holder: "h".into(), state: state.into(), ..Default::default() };
     rpc!(runner, workers.end_slot, end).await.unwrap();
 }
 

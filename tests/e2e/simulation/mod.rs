@@ -156,3 +156,43 @@ fn a_yolo_that_is_logged_late_does_not_undo_an_end_or_a_reset() {
         assert!(is_taken((60_000, yolo(hour, 5, 60_000))));
     }
 }
+
+#[test]
+fn a_job_that_no_runner_comes_for_is_told_once_and_in_the_end_forgotten() {
+    use ledger::{DeclareJobs, JobSpec, LogTime, Millis, StoredEvent, Tick, tables};
+    const DAY: u64 = 86_400_000;
+    let folder = tempfile::tempdir().unwrap();
+    let replica = Replica::new(folder.path().join("store"));
+    let told_and_listed = |time, op: ledger::Op| {
+        let entry = Entry { time: LogTime(time), command: ledger::Command { origin: Default::default(), op } };
+        let store = replica.store();
+        store.commit(|tables| ledger::apply(tables, [entry])).unwrap();
+        let state = store.snapshot().unwrap();
+        let events = StoredEvent::after(&state, 0, 100).unwrap();
+        let told = events.iter().filter(|event| event.targets == ["person:ana"]).count();
+        (told, tables::JOBS.all(&state, ()).unwrap().len())
+    };
+    let declare = |time| {
+        let spec = JobSpec {
+            name: "backup".into(),
+            site: "db-1".into(),
+            schedule: "@daily".into(),
+            time_zone: "UTC".into(),
+            notify: Vec::new(),
+            run_on_approval: false,
+            start_deadline: Millis(60_000),
+            next: Some(LogTime(time + DAY)),
+        };
+        let (agent, source, fallback_targets) = ("cron".into(), "db-1".into(), vec!["person:ana".into()]);
+        told_and_listed(
+            time,
+            DeclareJobs { agent, source, jobs: vec![spec], read: LogTime(time), fallback_targets }.into(),
+        )
+    };
+    let tick = |time| told_and_listed(time, Tick { retention: Millis(u64::MAX), published: 0 }.into());
+
+    declare(0);
+    // The broker was away, and the runner is back a moment after it.
+    assert_eq!([tick(2 * DAY), declare(2 * DAY + 1000), tick(2 * DAY + 60_000)], [(0, 1); 3]);
+    assert_eq!([4, 5, 6, 34, 35].map(|days| tick(days * DAY)), [(0, 1), (1, 1), (1, 1), (1, 1), (1, 0)]);
+}
