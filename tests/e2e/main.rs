@@ -8,6 +8,7 @@ mod cluster;
 mod cron;
 mod deploy;
 mod endurance;
+mod fixtures;
 mod gateway;
 mod inbox;
 mod manual;

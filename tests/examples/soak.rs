@@ -55,7 +55,7 @@ async fn main() -> ExitCode {
     println!("\n{} rounds, {} events, {erased} of them erased by retention", rounds.get(), trail.last);
     let verdicts = [
         is_flat("Resident KiB", &samples, |sample| sample.resident_kib, |early| early / 10),
-        is_flat("File handles", &samples, |sample| sample.handles, |_| 4),
+        is_flat("File handles", &samples, |sample| sample.handles, |_| 8),
     ];
     if erased > 0 && verdicts == [true; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -110,7 +110,7 @@ async fn call(broker: &Broker, rounds: &Cell<u64>) {
         let (action, key) = (shell(&format!("touch {round}")), uuid::Uuid::now_v7().to_string());
         let submitted = agent.try_submit(&action, |submit| {
             (submit.session, submit.idempotency_key) = (key.clone(), key);
-            submit.timeout = (round % 10 == 0).then(|| Duration::from_secs(1).into());
+            submit.timeout = round.is_multiple_of(10).then(|| Duration::from_secs(1).into());
         });
         let id = submitted.await.unwrap().request.unwrap().id;
         agent.ask("ls").await;

@@ -135,7 +135,6 @@ async fn unfinished_uploads_use_up_only_their_own_token_s_share() {
 async fn refused_requests_leave_only_so_much_of_their_cards() {
     let broker = Broker::start("[[rule]]\ntool = 'wipe'\nverdict = 'deny'").await;
     let (admin, other) = (broker.admin(), broker.new_client("other", Role::Agent).await);
-    // A card indents each item, which makes megabytes of these.
     let args = nested(64, &["0"; 20_000].join(","));
     let action = Action::tool("wipe", &args);
     let refuse = async |agent: &Client| {
