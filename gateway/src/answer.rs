@@ -37,7 +37,7 @@ impl Worker {
             Some(Reason::TooLarge | Reason::Invalid) => told("That did not count.", "Why", &error.to_string()),
             reason => {
                 tracing::warn!(platform = from.platform, "an answer from chat was not confirmed: {error}");
-                reason.map_or(Answer::Unconfirmed, |_| private("That did not count. The gateway's log says why."))
+                reason.map_or(Answer::Unconfirmed, |_| private("Not confirmed. The gateway's log says why."))
             }
         })
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use countersign_client::v1::{self, Reason, Role};
 use countersign_client::{CancellationToken, Client, Error, Follower, rpc};
 use tokio::net::TcpListener;
@@ -73,8 +72,7 @@ impl Gateway {
         let mut inbound: JoinSet<()> =
             worker.platforms.clone().into_iter().map(|(name, each)| worker.clone().listen_to(name, each)).collect();
         if let Some(port) = self.port {
-            let routes = worker.platforms.values().map(|platform| platform.clone().routes(worker.desk.clone()));
-            let routes = routes.fold(Router::new(), Router::merge).route("/healthz", axum::routing::get("ok\n"));
+            let routes = platform::router(worker.platforms.clone(), worker.desk.clone());
             let serving = axum::serve(port, routes).with_graceful_shutdown(stopping.clone().cancelled_owned());
             let stopping = stopping.clone();
             inbound.spawn(async move { drop(stopping.run_until_cancelled(serving.into_future()).await) });

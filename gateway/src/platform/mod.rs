@@ -12,7 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Path};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::Value;
 
 pub use self::wire::HttpUrl;
 use crate::desk::Desk;
@@ -77,9 +83,9 @@ pub trait Platform: Send + Sync {
         None
     }
 
-    /// Receives over HTTP.
-    fn routes(self: Arc<Self>, _: Desk) -> Router {
-        Router::new()
+    /// Receives one call over HTTP, and answers what to acknowledge it with.
+    async fn respond(self: Arc<Self>, _: Desk, _: &HeaderMap, _body: &[u8]) -> Result<Option<Value>, StatusCode> {
+        Err(StatusCode::NOT_FOUND)
     }
 }
 
@@ -114,6 +120,17 @@ pub fn all(settings: &Settings) -> Result<Platforms, SettingsError> {
         return Err(SettingsError::Invalid(tables.into()));
     }
     Ok(platforms)
+}
+
+/// Where platforms call: `/slack` and `/feishu`.
+pub fn router(platforms: Platforms, desk: Desk) -> Router {
+    let call = move |Path(name): Path<String>, headers: HeaderMap, body: Bytes| async move {
+        let platform = platforms.get(&name).cloned().ok_or(StatusCode::NOT_FOUND)?;
+        let answer = platform.respond(desk, &headers, &body).await?;
+        Ok::<_, StatusCode>(answer.map(|answer| Json(answer).into_response()).unwrap_or_default())
+    };
+    let routes = Router::new().route("/healthz", get("ok\n")).route("/{platform}", post(call));
+    routes.layer(DefaultBodyLimit::max(wire::INBOUND_BYTES_MAX))
 }
 
 /// Splits `CHAT/THREAD`, or `CHAT/MESSAGE`.

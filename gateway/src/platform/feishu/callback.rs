@@ -5,10 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use aes::cipher::block_padding::Pkcs7;
 use aes::cipher::{BlockModeDecrypt, KeyIvInit};
-use axum::Router;
-use axum::body::Bytes;
-use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
@@ -17,7 +14,7 @@ use subtle::ConstantTimeEq;
 
 use super::Feishu;
 use crate::desk::Desk;
-use crate::platform::wire::{INBOUND_BYTES_MAX, Json, header};
+use crate::platform::wire::{Json, header};
 
 const EVENTS_REMEMBERED: usize = 1024;
 
@@ -61,15 +58,8 @@ fn same(expected: &str, given: &str) -> bool {
 }
 
 impl Feishu {
-    pub(super) fn http_routes(self: Arc<Self>, desk: Desk) -> Router {
-        // Every failure gets the same answer, so that none tells anything about the key.
-        let handler = move |headers: HeaderMap, body: Bytes| async move {
-            self.respond(desk, &headers, &body).await.map(axum::Json).ok_or(StatusCode::UNAUTHORIZED)
-        };
-        Router::new().route("/feishu", axum::routing::post(handler)).layer(DefaultBodyLimit::max(INBOUND_BYTES_MAX))
-    }
-
-    async fn respond(self: Arc<Self>, desk: Desk, headers: &HeaderMap, body: &[u8]) -> Option<Value> {
+    /// `None` if the call is not Feishu's.
+    pub(super) async fn take_call(self: Arc<Self>, desk: Desk, headers: &HeaderMap, body: &[u8]) -> Option<Value> {
         let callback = self.callback.as_ref()?;
         let (is_signed, token) = (callback.is_signed(headers, body), callback.verification_token.expose_secret());
         // The console's first call is encrypted but not signed, so it alone is read without a signature.

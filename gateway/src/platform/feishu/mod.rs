@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use axum::Router;
+use axum::http::HeaderMap;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -175,7 +175,13 @@ impl Platform for Feishu {
         }
     }
 
-    fn routes(self: Arc<Self>, desk: Desk) -> Router {
-        self.http_routes(desk)
+    /// Every failure gets the same answer, so that none tells anything about the key.
+    async fn respond(
+        self: Arc<Self>,
+        desk: Desk,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Result<Option<Value>, StatusCode> {
+        self.take_call(desk, headers, body).await.map(Some).ok_or(StatusCode::UNAUTHORIZED)
     }
 }

@@ -8,8 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use axum::Router;
-use reqwest::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -111,7 +110,19 @@ impl Platform for Slack {
         self.socket_mode(desk).await
     }
 
-    fn routes(self: Arc<Self>, desk: Desk) -> Router {
-        self.http_routes(desk)
+    async fn respond(
+        self: Arc<Self>,
+        desk: Desk,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Result<Option<Value>, StatusCode> {
+        if !transport::is_signed(self.signing_secret.as_ref().ok_or(StatusCode::NOT_FOUND)?, headers, body) {
+            return Err(StatusCode::UNAUTHORIZED);
+        }
+        let payload = transport::payload(body).ok_or(StatusCode::BAD_REQUEST)?;
+        Ok(match payload.text("/type") {
+            "url_verification" => Some(json!({ "challenge": payload.at("/challenge") })),
+            _ => self.receive(desk, payload).await,
+        })
     }
 }

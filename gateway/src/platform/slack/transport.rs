@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Bytes;
-use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::http::HeaderMap;
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -18,7 +15,7 @@ use tokio_tungstenite::tungstenite::Message as Frame;
 
 use super::Slack;
 use crate::desk::Desk;
-use crate::platform::wire::{INBOUND_BYTES_MAX, Json, Socket, complaint, header, merged, silent, unix_time};
+use crate::platform::wire::{Json, Socket, complaint, header, merged, silent, unix_time};
 use crate::platform::{SendError, Sent};
 
 const PING_EVERY: Duration = Duration::from_secs(10);
@@ -71,31 +68,10 @@ impl Slack {
             }
         }
     }
-
-    pub(super) fn http_routes(self: Arc<Self>, desk: Desk) -> Router {
-        let Some(secret) = self.signing_secret.clone() else { return Router::new() };
-        let handler = move |headers: HeaderMap, body: Bytes| async move {
-            if is_signed(&secret, &headers, &body) {
-                self.respond(desk, &body).await
-            } else {
-                StatusCode::UNAUTHORIZED.into_response()
-            }
-        };
-        Router::new().route("/slack", axum::routing::post(handler)).layer(DefaultBodyLimit::max(INBOUND_BYTES_MAX))
-    }
-
-    async fn respond(self: Arc<Self>, desk: Desk, body: &[u8]) -> Response {
-        let Some(payload) = payload(body) else { return StatusCode::BAD_REQUEST.into_response() };
-        let answer = match payload.text("/type") {
-            "url_verification" => Some(json!({ "challenge": payload.at("/challenge") })),
-            _ => self.receive(desk, payload).await,
-        };
-        answer.map_or_else(|| StatusCode::OK.into_response(), |answer| axum::Json(answer).into_response())
-    }
 }
 
 /// Events are JSON, slash commands a form, and clicks JSON within a form.
-fn payload(body: &[u8]) -> Option<Value> {
+pub fn payload(body: &[u8]) -> Option<Value> {
     if body.starts_with(b"{") {
         return serde_json::from_slice(body).ok();
     }
@@ -103,7 +79,7 @@ fn payload(body: &[u8]) -> Option<Value> {
     form.get("payload").map_or_else(|| Some(json!(form)), |payload| serde_json::from_str(payload).ok())
 }
 
-fn is_signed(secret: &SecretString, headers: &HeaderMap, body: &[u8]) -> bool {
+pub fn is_signed(secret: &SecretString, headers: &HeaderMap, body: &[u8]) -> bool {
     let time = header(headers, "x-slack-request-timestamp");
     let signature =
         header(headers, "x-slack-signature").strip_prefix("v0=").and_then(|digits| hex::decode(digits).ok());
