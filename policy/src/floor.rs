@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::effect::{Access, Kind};
-use crate::glob::{self, STAR};
+use crate::glob::{self, ONE, STAR};
 use crate::path::{Origin, Path};
 use crate::rule::{Fit, PathPattern, RunPattern};
 
@@ -82,11 +82,17 @@ pub(crate) fn check(kind: &Kind, origin: &Origin) -> Option<(&'static Floor, Fit
 pub(crate) fn wipes(path: &Path, origin: &Origin) -> bool {
     let mut names = path.names.as_slice();
     while let [parent @ .., last] = names
-        && last.chars().all(|c| c == STAR)
+        && is_everything(last)
     {
         names = parent;
     }
     !path.unknown && path.tree_from == Some(path.names.len()) && origin.holds_a_home(names)
+}
+
+/// `*`, or all the hidden files, as in `.*`, `.??*` and `.[!.]*`.
+fn is_everything(name: &str) -> bool {
+    let rest = name.strip_prefix('.').map_or(name, |hidden| hidden.trim_start_matches(ONE));
+    !rest.is_empty() && rest.chars().all(|c| c == STAR)
 }
 
 fn is_disk(path: &Path) -> bool {

@@ -124,6 +124,14 @@ impl Walker<'_> {
                 _ => {}
             }
             let name = source.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            if reading.has(Switch::Prune) && reading.operands.len() > 1 {
+                // To rsync, `dir/` is what is in it. A wildcard stands for some names only, which are not known.
+                let is_contents = source.ends_with('/') || name == ".";
+                if is_contents || !glob::has_hole(name) {
+                    let mirror = format!("{destination}/{}", if is_contents { "" } else { name });
+                    self.touch(Access::Remove, &mirror, true, state);
+                }
+            }
             if !destination.ends_with(['/', '.']) {
                 // Unless it exists already, the destination becomes the whole tree.
                 let path = state.directory().join(destination);

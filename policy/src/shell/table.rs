@@ -78,6 +78,8 @@ pub(super) enum Role {
 pub(super) enum Switch {
     Tree,
     Write,
+    /// What the source lacks is removed from the destination.
+    Prune,
     /// The flag gives what the first operand otherwise would.
     First,
     /// Only the names of files are printed.
