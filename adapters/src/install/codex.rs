@@ -52,13 +52,11 @@ pub fn home() -> Result<PathBuf, InstallError> {
 pub fn skips(hooks: &Change) -> Result<Option<String>, InstallError> {
     let file = Change::of(hooks.path.with_file_name("config.toml"))?;
     let config: DocumentMut = file.text().parse().unwrap_or_default();
-    let is_off = |item: Option<&Item>| item.and_then(Item::as_bool) == Some(false);
     let is_trusted = |position: &String| {
         let trust = || config.get("hooks")?.get("state")?.get(format!("{}{position}", hooks.path.display()));
         trust().is_some_and(|trust| trust.get("trusted_hash").is_some() && !is_off(trust.get("enabled")))
     };
-    let runs = !is_off(config.get("features").and_then(|features| features.get("hooks")))
-        && positions(Some(hooks.text()), true).iter().all(is_trusted);
+    let runs = !has_hooks_off(&config) && positions(Some(hooks.text()), true).iter().all(is_trusted);
     Ok((!runs)
         .then(|| format!("{} does not trust the hook or switches it off, so Codex skips it", file.path.display())))
 }
@@ -70,9 +68,10 @@ pub async fn hook(invocation: Option<&Invocation>) -> Result<Vec<Change>, Instal
     let mut config: DocumentMut =
         file.text().parse().map_err(|error: toml_edit::TomlError| file.unfit(error.message()))?;
 
-    let is_off = |name| config.get("features").and_then(|features| features.get(name)?.as_bool()) == Some(false);
     let hashes = match invocation {
-        Some(_) if is_off("hooks") => return Err(file.unfit("its `features.hooks` would keep the hook from running")),
+        Some(_) if has_hooks_off(&config) => {
+            return Err(file.unfit("its `features.hooks` would keep the hook from running"));
+        }
         Some(invocation) => {
             let program = find_program(invocation.codex.as_deref())?;
             let asking = tokio::time::timeout(PATIENCE, hashes(&program, hooks.after.as_deref().unwrap_or_default()));
@@ -83,6 +82,14 @@ pub async fn hook(invocation: Option<&Invocation>) -> Result<Vec<Change>, Instal
     record_trust(&mut config, &hooks, &hashes).ok_or_else(|| file.unfit("its `hooks.state` is not a table"))?;
     let after = Some(config.to_string()).filter(|text| !text.is_empty() || file.before.is_some());
     Ok(vec![hooks, file.to(after)])
+}
+
+fn has_hooks_off(config: &DocumentMut) -> bool {
+    is_off(config.get("features").and_then(|features| features.get("hooks")))
+}
+
+fn is_off(switch: Option<&Item>) -> bool {
+    switch.and_then(Item::as_bool) == Some(false)
 }
 
 /// The end of the key under which Codex knows each hook: this adapter's, or the others.

@@ -11,6 +11,13 @@ use crate::hook::Host;
 
 /// The host's time-out is this much longer than the hook's wait, which leaves room for a slow start.
 const MARGIN_SECONDS: u64 = 30;
+/// Gemini runs the tool if it times a hook out, so it never should. This is the longest that its timers hold.
+const GEMINI_TIMEOUT_MILLIS: i32 = i32::MAX;
+const NAME_IN_GEMINI: &str = "countersign";
+const DISABLED_IN_GEMINI: &str = "/hooksConfig/disabled";
+/// So that a binary which is missing or killed denies too. Codex and Gemini pass over a silent exit code of 2.
+const OR_DENY: &str =
+    "|| /bin/sh -c 'echo The approval hook did not run, so this action is not permitted. >&2; exit 2'";
 
 pub fn edit(path: PathBuf, host: Host, invocation: Option<&Invocation>) -> Result<Change, InstallError> {
     let file = Change::of(path)?;
@@ -21,6 +28,9 @@ pub fn edit(path: PathBuf, host: Host, invocation: Option<&Invocation>) -> Resul
     let mut settings = before.clone();
     let entry = invocation.map(|invocation| entry(host, invocation));
     place(&mut settings, host, entry.as_ref()).ok_or_else(|| file.unfit("its `hooks` are not in the host's form"))?;
+    if let Some(disabled) = settings.pointer_mut(DISABLED_IN_GEMINI).and_then(Value::as_array_mut) {
+        disabled.retain(|name| name != NAME_IN_GEMINI);
+    }
     if settings == before {
         return Ok(file);
     }
@@ -48,9 +58,13 @@ pub fn events(host: Host) -> &'static [&'static str] {
     }
 }
 
+pub fn words(hook: &Value) -> Vec<String> {
+    hook.get("command").and_then(Value::as_str).and_then(shlex::split).unwrap_or_default()
+}
+
 /// Whether a hook runs `countersign hook HOST`, wherever the binary is.
 pub fn is_ours(hook: &Value, host: Host) -> bool {
-    let words = hook.get("command").and_then(Value::as_str).and_then(shlex::split).unwrap_or_default();
+    let words = words(hook);
     let is_binary = |word: &String| word.rsplit('/').next().is_some_and(|name| name.starts_with("countersign"));
     words.iter().any(is_binary) && words.windows(2).any(|pair| pair == ["hook", host.name()])
 }
@@ -64,17 +78,22 @@ pub fn switched_off_by(settings: &Value, host: Host) -> Option<&'static str> {
     }
 }
 
+/// `/hooks disable` lists one of Gemini's hooks by its name, or by its command if it has none.
+pub fn is_disabled(hook: &Value, settings: &Value) -> bool {
+    let disabled = settings.pointer(DISABLED_IN_GEMINI).and_then(Value::as_array);
+    disabled.zip(hook.get("name").or(hook.get("command"))).is_some_and(|(disabled, name)| disabled.contains(name))
+}
+
 fn entry(host: Host, invocation: &Invocation) -> Value {
     let wait = format!("{}s", invocation.wait.as_secs());
-    // Every host takes 2 as a denial, so a binary that is missing or killed denies too.
-    let command = invocation.command_line(&["hook", host.name(), "--wait", &wait]) + " || exit 2";
+    let command = format!("{} {OR_DENY}", invocation.command_line(&["hook", host.name(), "--wait", &wait]));
     let seconds = invocation.wait.as_secs().saturating_add(MARGIN_SECONDS);
     match host {
         Host::Claude | Host::Codex => json!({ "matcher": "*", "hooks": [
             { "type": "command", "command": command, "timeout": seconds, "onFailure": "block" },
         ] }),
         Host::Gemini => json!({ "matcher": ".*", "hooks": [
-            { "name": "countersign", "type": "command", "command": command, "timeout": seconds.saturating_mul(1000) },
+            { "name": NAME_IN_GEMINI, "type": "command", "command": command, "timeout": GEMINI_TIMEOUT_MILLIS },
         ] }),
         Host::Cursor => json!({ "command": command, "timeout": seconds, "failClosed": true }),
     }

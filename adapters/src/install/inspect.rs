@@ -43,13 +43,15 @@ fn hook_fault(host: Host, file: &Change) -> Result<Option<String>, InstallError>
         let mut all = entries.flat_map(|entry| {
             entry.get("hooks").and_then(Value::as_array).map_or(std::slice::from_ref(entry), Vec::as_slice)
         });
-        let Some(command) = all.find(|hook| hooks::is_ours(hook, host)).and_then(|hook| hook.get("command")?.as_str())
-        else {
+        let Some(hook) = all.find(|hook| hooks::is_ours(hook, host)) else {
             return Ok(Some(format!("{path} has no hook for `{event}`")));
         };
+        if hooks::is_disabled(hook, &settings) {
+            return Ok(Some(format!("`hooksConfig.disabled` in {path} keeps the hook from running")));
+        }
         let is_program =
             |word: &String| Path::new(word).metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
-        let binary = shlex::split(command).unwrap_or_default().into_iter().find(|word| word.starts_with('/'));
+        let binary = hooks::words(hook).into_iter().find(|word| word.starts_with('/'));
         if let Some(binary) = binary.filter(|binary| !is_program(binary)) {
             return Ok(Some(format!("its hook runs {binary}, which is gone, so every call is denied")));
         }

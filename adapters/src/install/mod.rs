@@ -61,14 +61,9 @@ impl Invocation {
 /// The changes that install `invocation` or, without one, remove what was installed. They are in a safe order.
 pub async fn plan(target: &Target, invocation: Option<&Invocation>) -> Result<Vec<Change>, InstallError> {
     let mut changes = match target {
-        Target::Hook(host @ (Host::Claude | Host::Cursor)) => {
-            vec![hooks::edit(settings_file(*host)?, *host, invocation)?]
-        }
-        // Gemini's own prompts stay on: it runs no hook in an untrusted folder, but would follow a policy that allows.
-        Target::Hook(host @ Host::Gemini) => {
-            vec![hooks::edit(settings_file(*host)?, *host, invocation)?]
-        }
         Target::Hook(Host::Codex) => codex::hook(invocation).await?,
+        // Gemini's own prompts stay on: every setting that lifts them would outlive a hook that is switched off.
+        Target::Hook(host) => vec![hooks::edit(settings_file(*host)?, *host, invocation)?],
         Target::CodexShim(folder) => vec![codex::shim(folder, invocation)?],
         Target::Hermes => vec![hermes::edit(invocation.is_some())?],
     };

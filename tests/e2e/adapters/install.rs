@@ -75,7 +75,7 @@ async fn it_keeps_what_is_there_is_repeatable_and_can_be_undone() {
         let entries = user.json(file)["hooks"][event].take();
         assert!(entries[0] == own && entries[2].is_null(), "{entries}");
         let hook = entries[1].pointer("/hooks/0").unwrap_or(&entries[1]);
-        assert_eq!(hook["timeout"], if host == "gemini" { 150_000 } else { 150 });
+        assert_eq!(hook["timeout"], if host == "gemini" { i32::MAX } else { 150 });
         assert!(hook["onFailure"] == "block" || hook["failClosed"] == true || host == "gemini");
         assert!(!user.path(".gemini/policies").exists(), "Gemini would follow it where it runs no hook");
 
@@ -99,7 +99,7 @@ async fn the_installed_command_finds_the_broker_and_denies_without_the_binary() 
         };
         is_allowed(host, run(line, shell(host, "touch a").to_string()).await);
         denial(host, &run(line, String::new()).await);
-        assert_ne!(run(&line.replace("/countersign ", "/gone "), String::new()).await.exits(2).stderr, "");
+        run(&line.replace("/countersign ", "/gone "), String::new()).await.exits(2).says("not permitted");
     }
 }
 
@@ -134,6 +134,18 @@ async fn settings_that_it_cannot_use_are_left_alone() {
         assert_eq!(user.read(file), text);
         assert_eq!(user.path(file).parent().unwrap().read_dir().unwrap().count(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_hook_that_was_disabled_in_gemini_is_enabled_again() {
+    const FILE: &str = ".gemini/settings.json";
+    let user = User::new();
+    user.install(&["gemini"]).await.exits(0);
+    let mut settings = user.json(FILE);
+    settings["hooksConfig"] = json!({ "disabled": ["lint", "countersign"] });
+    user.write(FILE, settings);
+    user.install(&["gemini"]).await.exits(0).says("Updated").says("gemini --yolo");
+    assert_eq!(user.json(FILE)["hooksConfig"], json!({ "disabled": ["lint"] }));
 }
 
 #[tokio::test]

@@ -111,9 +111,11 @@ async fn it_sees_a_hook_that_would_not_run() {
     fs::write(user.join(".codex/hooks.json"), untrusted.to_string()).unwrap();
     edit(".claude/settings.json", "{", "{ \"disableAllHooks\": true,");
     edit(".cursor/hooks.json", built("countersign").to_str().unwrap(), "/nowhere/countersign");
+    edit(".gemini/settings.json", "{", r#"{ "hooksConfig": { "disabled": ["countersign"] },"#);
     let faults = [
         ("hooks failed: claude", "disableAllHooks"),
         ("hooks failed: codex", "does not trust"),
+        ("hooks failed: gemini", "hooksConfig.disabled"),
         ("hooks failed: cursor", "/nowhere/countersign, which is gone"),
     ];
     assert_finds(complaints(&mut doctor(&broker)).await, &faults);

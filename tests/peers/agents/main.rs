@@ -3,6 +3,7 @@
 
 mod codex;
 mod codex_stories;
+mod gemini;
 mod mcp;
 mod model;
 
