@@ -1,5 +1,6 @@
 """A real broker for each test, and surroundings that hold nothing of the machine's own."""
 
+import json
 import os
 import re
 import signal
@@ -8,6 +9,7 @@ import threading
 import time
 from concurrent.futures import Future
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from countersign import Client, v1
@@ -134,3 +136,15 @@ def broker(new_broker, monkeypatch):
     broker = new_broker("broker")
     monkeypatch.setenv("COUNTERSIGN_HOME", str(broker.home))
     return broker
+
+
+@pytest.fixture
+def nats(tmp_path):
+    command = ["nats-server", "--addr", "127.0.0.1", "--port", "-1", "--http_port", "-1", "--ports_file_dir", tmp_path]
+    server = subprocess.Popen([*command, "--jetstream", "--store_dir", tmp_path / "nats"], stderr=subprocess.DEVNULL)
+    try:
+        ports = json.loads(eventually("NATS", lambda: "".join(file.read_text() for file in tmp_path.glob("*.ports"))))
+        yield SimpleNamespace(url=ports["nats"][0], monitor=ports["monitoring"][0], process=server)
+    finally:
+        server.kill()
+        server.wait()

@@ -1,42 +1,25 @@
 """Two brokers of one cluster, on a real NATS server."""
 
-import json
 import shutil
 import signal
-import subprocess
 import threading
 
 import pytest
-from conftest import PATIENCE, eventually, in_background
+from conftest import PATIENCE, in_background
 from countersign import Action, Client, Refusal, v1
 
 
-@pytest.fixture
-def nats_server(tmp_path):
-    command = ["nats-server", "--addr", "127.0.0.1", "--port", "-1", "--ports_file_dir", tmp_path]
-    server = subprocess.Popen([*command, "--jetstream", "--store_dir", tmp_path / "nats"], stderr=subprocess.DEVNULL)
-    yield server
-    server.kill()
-    server.wait()
-
-
-@pytest.fixture
-def nats(nats_server, tmp_path):
-    ports = eventually("NATS", lambda: "".join(file.read_text() for file in tmp_path.glob("*.ports")))
-    return json.loads(ports)["nats"][0]
-
-
-def test_a_first_call_outlasts_an_election(nats, nats_server, new_broker):
-    broker = new_broker("broker", options=["--cluster", "--nats", nats])
-    nats_server.send_signal(signal.SIGSTOP)
-    threading.Timer(6, nats_server.send_signal, [signal.SIGCONT]).start()
+def test_a_first_call_outlasts_an_election(nats, new_broker):
+    broker = new_broker("broker", options=["--cluster", "--nats", nats.url])
+    nats.process.send_signal(signal.SIGSTOP)
+    threading.Timer(6, nats.process.send_signal, [signal.SIGCONT]).start()
     with pytest.raises(Refusal) as refusal:
         Client(broker.url, broker.token).gate(Action("deploy"), context="cron")
     assert refusal.value.request.state == v1.STATE_REFUSED
 
 
 def test_a_wait_and_a_follower_move_to_the_broker_that_is_left(nats, new_broker, tmp_path):
-    options = ["--cluster", "--nats", nats]
+    options = ["--cluster", "--nats", nats.url]
     first = new_broker("first", options=options)
     (tmp_path / "second").mkdir()
     for file in ("key", "agent.token", "admin.token"):

@@ -36,6 +36,11 @@ def test_the_wheel_runs_the_first_example_in_a_clean_virtualenv(clean_python, br
     assert broker.get(held.id).outcome.succeeded
 
 
+def test_without_its_extra_following_over_nats_says_what_to_install(clean_python, broker):
+    follow = "import countersign; countersign.Client().follow(nats='nats://127.0.0.1:1')"
+    assert "countersign[nats]" in subprocess.run([clean_python, "-c", follow], capture_output=True, text=True).stderr
+
+
 def test_the_wheel_is_typed(clean_python, workspace):
     Path("use.py").write_text("from countersign import *\ngate(Action('a'), context='chatt').request.idd\n")
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", clean_python, "use.py"]

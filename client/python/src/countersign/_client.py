@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from . import _gate, v1
 from ._action import Action
 from ._ask import Ask, Options
+from ._bus import Nats
 from ._config import Config, StrPath, discover
 from ._connection import Connection, Reply
 from ._errors import Error
@@ -40,10 +41,13 @@ class Client(BaseClient):
         with _refusing():
             return Permit(self._connection, finish(_gate.claim(self._connection, Waiter(), id, action)))
 
-    def follow(self, after: v1.Cursor | None = None) -> Follower:
-        """The events after `after`, or from now on. To miss no change, follow first and then list."""
+    def follow(self, after: v1.Cursor | None = None, *, nats: Nats | None = None) -> Follower:
+        """The events after `after`, or from now on: over NATS if given, else through `Watch`.
+
+        To miss no change, follow first and then list.
+        """
         me = self.call(v1.WhoAmIRequest(), v1.WhoAmIResponse)
-        return Follower(self._connection, after or me.cursor)
+        return Follower(self._connection, me, after, nats)
 
     def call(self, request: Message, reply: type[Reply], *, retry: bool = True) -> Reply:
         """Makes the RPC that takes `request`. Pass `retry=False` for one that is not safe to repeat."""
@@ -66,9 +70,9 @@ class AsyncClient(BaseClient):
         with _refusing():
             return AsyncPermit(self._connection, await _gate.claim(self._connection, AsyncWaiter(), id, action))
 
-    async def follow(self, after: v1.Cursor | None = None) -> AsyncFollower:
+    async def follow(self, after: v1.Cursor | None = None, *, nats: Nats | None = None) -> AsyncFollower:
         me = await self.call(v1.WhoAmIRequest(), v1.WhoAmIResponse)
-        return AsyncFollower(self._connection, after or me.cursor)
+        return AsyncFollower(self._connection, me, after, nats)
 
     async def call(self, request: Message, reply: type[Reply], *, retry: bool = True) -> Reply:
         return await self._connection.call(AsyncWaiter(), request, reply, retry=retry)

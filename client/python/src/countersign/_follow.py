@@ -1,7 +1,9 @@
-"""Following events through `Watch`."""
+"""Following events over NATS or `Watch`."""
 
 import threading
+import time
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Self
@@ -9,12 +11,15 @@ from typing import Self
 import grpc
 
 from . import v1
+from ._bus import Bus, Nats
 from ._connection import Connection, log
 from ._errors import Error, Rejected, Unreachable
 from ._waiting import AsyncWaiter, Waiter, finish
 
 # Three of the broker's heartbeats.
 _SILENCE_MAX = 15.0
+# How long the bus may bring nothing new before the broker is asked whether it is only the bus.
+_BUS_SILENCE_MAX = 2.0
 _RETRY_AFTER = 0.25
 
 
@@ -54,10 +59,17 @@ class _Watch:
 
 
 class _Follower:
-    def __init__(self, connection: Connection, after: v1.Cursor) -> None:
+    def __init__(
+        self, connection: Connection, me: v1.WhoAmIResponse, after: v1.Cursor | None, nats: Nats | None
+    ) -> None:
         self._connection = connection
+        self._bus = Bus(nats, me) if nats else None
+        # When to stop listening to the bus and call the broker.
+        self._call_at = time.monotonic()
+        # The bus carries every agent's events, and an agent is shown only its own.
+        self._agent = me.name if me.role in (v1.ROLE_AGENT, v1.ROLE_CRON) else None
         # Of the last batch taken. `None` after a reset.
-        self._cursor: v1.Cursor | None = after
+        self._cursor: v1.Cursor | None = after or me.cursor
         self._ready: deque[v1.Event | Reset] = deque()
         self._watch: _Watch | None = None
         self._is_closed = False
@@ -67,6 +79,8 @@ class _Follower:
         self._is_closed = True
         if watch := self._watch:
             watch.close()
+        if self._bus:
+            self._bus.close()
 
     async def _next(self, waiter: Waiter) -> v1.Event | Reset | None:
         while not self._is_closed:
@@ -89,11 +103,27 @@ class _Follower:
         if self._cursor is None:
             self._cursor = (await self._connection.call(waiter, v1.WhoAmIRequest(), v1.WhoAmIResponse)).cursor
             self._ready.append(Reset())
-            return
-        self._watch = self._watch or _Watch(self._connection, self._cursor)
-        batch = await self._watch.next(waiter)
-        self._ready.extend(batch.events)
-        self._cursor = batch.cursor
+        elif self._bus:
+            await self._listen(self._bus, self._cursor, waiter)
+        else:
+            self._watch = self._watch or _Watch(self._connection, self._cursor)
+            batch = await self._watch.next(waiter)
+            self._take(batch.events, batch.cursor)
+
+    async def _listen(self, bus: Bus, cursor: v1.Cursor, waiter: Waiter) -> None:
+        event = await bus.next(waiter, self._call_at - time.monotonic())
+        if event and event.cursor.epoch == cursor.epoch and event.cursor.sequence <= cursor.sequence + 1:
+            if event.cursor.sequence > cursor.sequence:
+                self._take([event], event.cursor)
+        elif not self._is_closed:
+            # Silence, a gap, a new epoch, or an event newer than this SDK: the broker has the truth.
+            listing = v1.ListEventsRequest(after=cursor, page_size=1000)
+            page = await self._connection.call(waiter, listing, v1.ListEventsResponse)
+            self._take(page.events, page.cursor, listen_for=0 if page.more else _BUS_SILENCE_MAX)
+
+    def _take(self, events: Iterable[v1.Event], cursor: v1.Cursor, listen_for: float = _BUS_SILENCE_MAX) -> None:
+        self._ready.extend(event for event in events if self._agent in (None, event.agent))
+        self._cursor, self._call_at = cursor, time.monotonic() + listen_for
 
 
 class Follower(_Follower):
