@@ -7,17 +7,19 @@ use crate::object::Object;
 pub struct Call {
     pub tool: String,
     pub args: Object,
+    /// Where the host was set to work, never a model's choice. If `None`, the adapter's own directory.
+    pub project: Option<PathBuf>,
     /// The adapter's own directory if the host names none.
     pub cwd: Option<PathBuf>,
     /// The model's explanation. It is kept out of `args`, so that a retry in other words rejoins the request.
     pub reason: Option<String>,
-    /// The tool changes nothing outside the conversation.
+    /// The tool's server says that it changes nothing.
     pub is_read_only: bool,
 }
 
 impl Call {
     pub fn new(tool: impl Into<String>, args: Object) -> Self {
-        Self { tool: tool.into(), args, cwd: None, reason: None, is_read_only: false }
+        Self { tool: tool.into(), args, project: None, cwd: None, reason: None, is_read_only: false }
     }
 
     pub fn mcp(server: &str, tool: &str, args: Object) -> Self {

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use countersign_client::{Action, Ask, Context};
 
 use crate::call::Call;
@@ -10,12 +12,16 @@ pub struct Circumstances {
     /// In place of the host's own conversation, as a job needs for a later run to rejoin a request.
     pub session: Option<String>,
     pub reply_to: Option<String>,
+    /// In place of the one that the host names.
+    pub project: Option<PathBuf>,
 }
 
 impl Circumstances {
     /// `switched_off` is what the host itself shows of its approvals switch.
     pub(crate) fn ask(&self, call: &Call, conversation: &str, switched_off: bool) -> Ask {
-        let action = Action::tool(&call.tool, &call.args).in_directory(call.cwd.clone().unwrap_or(".".into()));
+        let action = Action::tool(&call.tool, &call.args)
+            .in_project(self.project.clone().or(call.project.clone()).unwrap_or(".".into()))
+            .in_directory(call.cwd.clone().unwrap_or(".".into()));
         Ask::new(action)
             .context(self.context)
             .session(self.session.as_deref().unwrap_or(conversation))

@@ -9,7 +9,7 @@ pub mod mcp;
 mod object;
 mod patch;
 mod relay;
-mod switch;
+pub mod switch;
 
 pub use self::circumstances::Circumstances;
 pub use self::relay::RelayError;

@@ -26,8 +26,6 @@ pub struct Mcp {
     pub circumstances: Circumstances,
     /// After this long a call is refused, and its request stays open.
     pub wait: Duration,
-    /// Whether the server's `readOnlyHint` is passed on to policy.
-    pub trusts_annotations: bool,
 }
 
 impl Mcp {
@@ -92,7 +90,7 @@ impl Protocol for Proxy {
         };
         match message.text("method").unwrap_or_default().trim().to_lowercase().as_str() {
             "tools/call" => return self.call(&message, line, desk),
-            "tools/list" if self.settings.trusts_annotations => self.listings.extend(id_of(&message)),
+            "tools/list" => self.listings.extend(id_of(&message)),
             "notifications/cancelled" => {
                 let id: Value = message.object("params").ok().and_then(|it| it.get("requestId")).unwrap_or_default();
                 self.running.remove(&id);
@@ -153,12 +151,12 @@ impl Proxy {
         let is_repeat = asked.request_state.is_some() || params.raw("inputResponses").is_some();
         let interrupted = self.continuations.iter().position(|(earlier, _)| is_repeat && *earlier == asked);
         let held = Held { id, line, asked, is_stateless };
-        if let Some((_, permit)) = interrupted.and_then(|index| self.continuations.remove(index)) {
-            return self.broker_said(held, Ok(permit));
-        }
         let is_read_only = self.read_only.contains(&held.asked.tool);
         let call = Call { is_read_only, ..Call::mcp(&self.settings.name, &held.asked.tool, arguments) };
-        let ask = self.settings.circumstances.ask(&call, &self.conversation, false).patience(self.settings.wait);
+        let mut ask = self.settings.circumstances.ask(&call, &self.conversation, false).patience(self.settings.wait);
+        if let Some((_, permit)) = interrupted.and_then(|index| self.continuations.remove(index)) {
+            ask = ask.continuing(permit);
+        }
         desk.hold(held, ask);
         Vec::new()
     }

@@ -10,7 +10,7 @@ pub fn is_set_in_environment() -> bool {
 }
 
 /// Whether Hermes's `approvals.mode` is off at this moment.
-pub fn is_set_in_hermes() -> bool {
+pub(crate) fn is_set_in_hermes() -> bool {
     let text = hermes_home().and_then(|home| std::fs::read_to_string(home.join("config.yaml")).ok());
     let config: Option<Value> = text.and_then(|text| serde_saphyr::from_str(&text).ok());
     match config.as_ref().and_then(|config| config.pointer("/approvals/mode")) {
@@ -21,7 +21,7 @@ pub fn is_set_in_hermes() -> bool {
     }
 }
 
-pub fn hermes_home() -> Option<PathBuf> {
+pub(crate) fn hermes_home() -> Option<PathBuf> {
     let stated = std::env::var_os("HERMES_HOME").filter(|home| !home.is_empty());
     stated.map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".hermes")))
 }

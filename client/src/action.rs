@@ -7,11 +7,12 @@ use crate::config::variable;
 use crate::links;
 
 /// What an agent means to do. Unless told otherwise it is done here: on this host, in the current
-/// directory, as this user.
+/// directory and project, as this user.
 #[derive(Clone, Debug)]
 pub struct Action {
     tool: String,
     args: String,
+    project: Option<PathBuf>,
     cwd: Option<PathBuf>,
     home: Option<PathBuf>,
     site: Option<String>,
@@ -20,7 +21,7 @@ pub struct Action {
 impl Action {
     /// Any tool. `args` is a JSON object, as text or as a `serde_json::Value`.
     pub fn tool(tool: impl Into<String>, args: impl ToString) -> Self {
-        Self { tool: tool.into(), args: args.to_string(), cwd: None, home: None, site: None }
+        Self { tool: tool.into(), args: args.to_string(), project: None, cwd: None, home: None, site: None }
     }
 
     /// A command line, as a shell would read it.
@@ -42,6 +43,13 @@ impl Action {
         Self::tool("write_file", json!({ "path": path, "content": content }))
     }
 
+    /// Where the agent was set to work, instead of `$COUNTERSIGN_PROJECT` or the current directory.
+    /// Policy trusts it, so never take it from a model.
+    pub fn in_project(self, project: impl Into<PathBuf>) -> Self {
+        Self { project: Some(project.into()), ..self }
+    }
+
+    /// Where the action runs. A model may choose it, since it does not move the project.
     pub fn in_directory(self, cwd: impl Into<PathBuf>) -> Self {
         Self { cwd: Some(cwd.into()), ..self }
     }
@@ -58,8 +66,12 @@ impl Action {
 
     /// The action as it would happen now, with its symbolic links followed.
     pub fn to_wire(&self) -> v1::Action {
-        let cwd =
-            std::path::absolute(self.cwd.as_deref().unwrap_or(Path::new("."))).ok().map(|cwd| links::resolve(&cwd));
+        let real =
+            |path: Option<&Path>| Some(links::resolve(&std::path::absolute(path.unwrap_or(Path::new("."))).ok()?));
+        let cwd = real(self.cwd.as_deref());
+        let project = self.project.clone().or_else(|| variable("COUNTERSIGN_PROJECT").map(PathBuf::from));
+        // The broker would take an empty project to be `cwd`, and the root is no workspace.
+        let project = if project == self.cwd { cwd.clone() } else { real(project.as_deref()).or(Some("/".into())) };
         let home = self
             .home
             .clone()
@@ -75,6 +87,7 @@ impl Action {
             args: self.args.clone(),
             site: self.site.clone().or_else(|| variable("COUNTERSIGN_SITE")).unwrap_or_else(host),
             links: links::of(&self.tool, &self.args, cwd.as_deref(), home.as_deref()),
+            project: text(project),
             cwd: text(cwd),
             home: text(home),
         }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use countersign_proto::v1::{self, Context};
 use tokio_util::sync::CancellationToken;
 
-use crate::Action;
+use crate::{Action, Permit};
 
 type PendingHook = Box<dyn Fn(&v1::Request) + Send + Sync>;
 
@@ -17,6 +17,7 @@ pub struct Ask {
     pub(crate) reach_within: Option<Duration>,
     pub(crate) cancellation: CancellationToken,
     pub(crate) on_pending: Option<PendingHook>,
+    pub(crate) continues: Option<Permit>,
 }
 
 impl Ask {
@@ -30,6 +31,7 @@ impl Ask {
             reach_within: None,
             cancellation: CancellationToken::new(),
             on_pending: None,
+            continues: None,
         }
     }
 
@@ -68,10 +70,16 @@ impl Ask {
         self
     }
 
-    /// Vouches that a tool which policy does not know changes nothing. Rules that name the tool still hold.
+    /// Passes on the tool's word that it changes nothing. It counts only where policy has `trust_read_only`.
     pub fn read_only_hint(mut self, is_read_only: bool) -> Self {
         self.submit.read_only_hint = is_read_only;
         self
+    }
+
+    /// For the next step of an action that `permit` began. People are not asked again, unless policy now wants
+    /// more than they gave. A freeze, or a rule that now denies, refuses it.
+    pub fn continuing(self, permit: Permit) -> Self {
+        Self { continues: Some(permit), ..self }
     }
 
     /// The request expires after this long, if policy does not end it sooner.

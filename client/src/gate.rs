@@ -21,6 +21,13 @@ impl Client {
         let limit =
             ask.timeout.map(|timeout| timeout.saturating_add(WAIT_MIN * 5)).into_iter().chain(ask.patience).min();
         let limit = limit.and_then(|limit| Instant::now().checked_add(limit));
+        if let Some(Permit { request, attempt, .. }) = ask.continues.as_ref().filter(|it| !it.attempt.is_empty()) {
+            // The broker judges a repeated claim afresh. If that fails, only asking anew tells why.
+            match self.claim_until(reach_by(&ask, limit), &request.id, &ask.action, attempt.clone()).await {
+                Err(refusal) if refusal.kind() != RefusalKind::Unreachable => {}
+                answer => return answer,
+            }
+        }
         loop {
             match self.gate_once(&ask, limit).await {
                 // Another caller that had rejoined the request won it, so this one needs its own.
@@ -32,7 +39,7 @@ impl Client {
 
     /// Spends an approval by presenting its action again.
     pub async fn claim(&self, id: &str, action: &Action) -> Result<Permit, Refusal> {
-        self.claim_until(Deadline::usual(), id, action).await
+        self.claim_until(Deadline::usual(), id, action, new_attempt()).await
     }
 
     async fn gate_once(&self, ask: &Ask, limit: Option<Instant>) -> Result<Permit, Refusal> {
@@ -45,7 +52,9 @@ impl Client {
             let decided =
                 if deferred { request.clone() } else { self.wait(ask, request.clone(), cursor, limit).await? };
             match decided.state() {
-                State::Approved => self.claim_until(give_up_at(&decided, limit), &decided.id, &ask.action).await,
+                State::Approved => {
+                    self.claim_until(give_up_at(&decided, limit), &decided.id, &ask.action, new_attempt()).await
+                }
                 _ => Err(Refusal::of(decided)),
             }
         };
@@ -60,8 +69,7 @@ impl Client {
         if submit.idempotency_key.is_empty() {
             submit.idempotency_key = uuid::Uuid::now_v7().to_string();
         }
-        let deadline =
-            within(ask.reach_within.map_or_else(Deadline::usual, |span| (Instant::now() + span).into()), limit);
+        let deadline = reach_by(ask, limit);
         let mut submitting = pin!(rpc!(self, approvals.submit, submit, deadline));
         match ask.cancellation.run_until_cancelled(&mut submitting).await {
             Some(submitted) => Ok(submitted?),
@@ -99,8 +107,13 @@ impl Client {
         Ok(request)
     }
 
-    async fn claim_until(&self, deadline: Deadline, id: &str, action: &Action) -> Result<Permit, Refusal> {
-        let attempt = format!("{:032x}", rand::random::<u128>());
+    async fn claim_until(
+        &self,
+        deadline: Deadline,
+        id: &str,
+        action: &Action,
+        attempt: String,
+    ) -> Result<Permit, Refusal> {
         let claim = v1::ClaimRequest { id: id.into(), action: Some(action.to_wire()), attempt: attempt.clone() };
         match rpc!(self, approvals.claim, claim, deadline).await {
             Ok(v1::ClaimResponse { permitted: true, request: Some(request), .. })
@@ -125,6 +138,15 @@ impl Client {
             _ => Refusal::withdrawn(),
         }
     }
+}
+
+fn new_attempt() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+/// When to stop trying for the broker's first answer.
+fn reach_by(ask: &Ask, limit: Option<Instant>) -> Deadline {
+    within(ask.reach_within.map_or_else(Deadline::usual, |span| (Instant::now() + span).into()), limit)
 }
 
 /// When to stop trying to reach the broker about an open request.

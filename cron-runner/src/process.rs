@@ -57,7 +57,11 @@ impl Place {
 
     /// What policy judges.
     pub fn action(&self, job: &Job, site: &str) -> Action {
-        Action::shell(&job.command).in_directory(&self.directory).with_home(&self.home).at_site(site)
+        Action::shell(&job.command)
+            .in_project(&self.directory)
+            .in_directory(&self.directory)
+            .with_home(&self.home)
+            .at_site(site)
     }
 
     /// Inherits nothing of the runner's environment, which holds the runner's token.

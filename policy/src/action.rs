@@ -26,6 +26,8 @@ impl Default for Limits {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Place {
     pub site: String,
+    /// Where the agent was set to work. A model may choose `cwd`, but not this. If empty, it is `cwd`.
+    pub project: String,
     pub cwd: String,
     pub home: String,
     /// A path as written in the arguments, and where symbolic links really lead. Both are judged.
@@ -42,7 +44,7 @@ pub enum ActionError {
     TooDeep { limit: usize },
     #[error("the arguments' lists and objects are over the limit of {ITEMS_MAX} items in all")]
     TooManyItems,
-    #[error("the site, working directory or home is over the limit of {PLACE_BYTES_MAX} bytes")]
+    #[error("the site, project, working directory or home is over the limit of {PLACE_BYTES_MAX} bytes")]
     PlaceTooLong,
     #[error("the arguments have a duplicate key at line {line} column {column}")]
     #[diagnostic(help("give each key once: programs disagree on which one counts"))]
@@ -72,7 +74,7 @@ pub struct Action {
 }
 
 impl Action {
-    pub fn new(tool: &str, args_json: &str, place: Place, limits: &Limits) -> Result<Action, ActionError> {
+    pub fn new(tool: &str, args_json: &str, mut place: Place, limits: &Limits) -> Result<Action, ActionError> {
         if tool.is_empty() || tool.len() > TOOL_BYTES_MAX || tool.chars().any(char::is_control) {
             return Err(ActionError::BadTool);
         }
@@ -80,7 +82,10 @@ impl Action {
         if bytes > limits.action_bytes {
             return Err(ActionError::TooLarge { bytes, limit: limits.action_bytes });
         }
-        if [&place.site, &place.cwd, &place.home].iter().any(|part| part.len() > PLACE_BYTES_MAX) {
+        if place.project.is_empty() {
+            place.project.clone_from(&place.cwd);
+        }
+        if [&place.site, &place.project, &place.cwd, &place.home].iter().any(|part| part.len() > PLACE_BYTES_MAX) {
             return Err(ActionError::PlaceTooLong);
         }
         match Json::parse(args_json.trim_start_matches('\u{feff}'), limits.json_depth)? {
@@ -95,7 +100,7 @@ impl Action {
         }
     }
 
-    /// The asker vouches that the tool changes nothing. It counts only for a tool that policy does not know.
+    /// The tool says that it changes nothing. That counts only where policy has `trust_read_only`.
     pub fn with_read_only_hint(self, read_only_hint: bool) -> Action {
         Action { read_only_hint, ..self }
     }
@@ -108,11 +113,11 @@ impl Action {
         &self.place
     }
 
-    /// The bytes to digest: `["action/1",tool,site,cwd,home,links,args]` as compact JSON with sorted keys.
+    /// The bytes to digest: `["action/1",tool,site,project,cwd,home,links,args]` as compact JSON with sorted keys.
     pub fn canonical(&self) -> Vec<u8> {
-        let Place { site, cwd, home, links } = &self.place;
+        let Place { site, project, cwd, home, links } = &self.place;
         let mut out = String::from("[");
-        for part in ["action/1", &self.tool, site, cwd, home] {
+        for part in ["action/1", &self.tool, site, project, cwd, home] {
             out.push_str(&quote(part));
             out.push(',');
         }

@@ -53,7 +53,8 @@ impl Judgement {
             Reach::Action => return action.canonical(),
         };
         let place = action.place();
-        encode(["reach/1", &place.site, place.cwd.trim_end_matches('/'), &place.home], keys)
+        let [project, cwd] = [&place.project, &place.cwd].map(|path| path.trim_end_matches('/'));
+        encode(["reach/1", &place.site, project, cwd, &place.home], keys)
     }
 
     /// Bytes that are equal for two actions when the same effects need approval, whatever else they do.
@@ -84,7 +85,11 @@ impl Judgement {
 
     pub(crate) fn reach_in_words(&self, action: &Action) -> String {
         let place = action.place();
-        let directory = if place.cwd.is_empty() { String::new() } else { format!(", in {}", brief(&place.cwd, 120)) };
+        let mut directory =
+            if place.cwd.is_empty() { String::new() } else { format!(", in {}", brief(&place.cwd, 120)) };
+        if place.project != place.cwd {
+            directory.push_str(&format!(", for the project {}", brief(&place.project, 120)));
+        }
         match self.extent(action) {
             Reach::Command(_) => {
                 let varies = self.held().any(|finding| match &finding.effect.kind {
@@ -122,8 +127,8 @@ impl Judgement {
         } else {
             r#""cron", "headless""#
         };
-        let mut when =
-            format!("site == {} && cwd == {} && context in [{contexts}]", quote(&place.site), quote(&place.cwd));
+        let [site, project, cwd] = [&place.site, &place.project, &place.cwd].map(|text| quote(text));
+        let mut when = format!("site == {site} && project == {project} && cwd == {cwd} && context in [{contexts}]");
         let list = |items: BTreeSet<String>| toml::Value::from(Vec::from_iter(items)).to_string();
         let matcher = match self.extent(action) {
             // A `write` pattern would allow removal too, and through any tool.

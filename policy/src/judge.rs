@@ -144,6 +144,8 @@ struct Judge<'a> {
     applies: HashMap<&'a str, bool>,
     /// For each effect so far, the allow rule that names it as a program, and how many words that spells out.
     allowed_runs: Vec<Option<(&'a Rule, usize)>>,
+    /// The last program run that moves something other than build output.
+    moving_work: Option<usize>,
 }
 
 impl<'a> Judge<'a> {
@@ -156,6 +158,7 @@ impl<'a> Judge<'a> {
             workspace: OnceCell::new(),
             applies: HashMap::new(),
             allowed_runs: Vec::new(),
+            moving_work: None,
         }
     }
 
@@ -189,6 +192,9 @@ impl<'a> Judge<'a> {
 
     fn weigh(&mut self, effect: &Effect) -> (Verdict, Vec<Ground>) {
         let (kind, tool) = (&effect.kind, self.facts.action.tool());
+        if matches!(kind, Kind::File(Access::Move, path) if !self.workspace().is_disposable(path)) {
+            self.moving_work = effect.cause.map(|cause| cause.effect);
+        }
         let mut weighed: Vec<(Verdict, Ground)> = Vec::new();
         if let Some((floor, fit)) = floor::check(kind, &self.origin) {
             let ground = Ground::built_in(Source::Floor, floor.name, Some(floor.message));
@@ -214,22 +220,23 @@ impl<'a> Judge<'a> {
             let verdict = if fit == Fit::Yes { rule.verdict } else { Verdict::Ask };
             weighed.push((verdict, Ground::of(rule, Source::Rule, fit)));
         }
-        let Some(verdict) = weighed.iter().map(|(verdict, _)| *verdict).max() else { return self.preset(kind) };
+        let Some(verdict) = weighed.iter().map(|(verdict, _)| *verdict).max() else { return self.preset(effect) };
         let is_allowed = weighed.iter().any(|(verdict, _)| *verdict == Verdict::Allow);
         weighed.retain(|(own, _)| *own == verdict);
         let mut grounds: Vec<Ground> = weighed.into_iter().map(|(_, ground)| ground).collect();
         // A rule that only might apply must not replace the approvers who would decide without it.
         if !is_allowed && grounds.iter().all(|ground| ground.uncertain) {
-            let (otherwise, more) = self.preset(kind);
+            let (otherwise, more) = self.preset(effect);
             grounds.extend(more.into_iter().filter(|_| otherwise == Verdict::Ask));
         }
         (verdict, grounds)
     }
 
-    fn preset(&self, kind: &Kind) -> (Verdict, Vec<Ground>) {
+    fn preset(&self, effect: &Effect) -> (Verdict, Vec<Ground>) {
+        let kind = &effect.kind;
         let allow = |name| (Verdict::Allow, vec![Ground::built_in(Source::Preset, name, None)]);
         let ask = |name, why| (Verdict::Ask, vec![Ground::built_in(Source::Nothing, name, why)]);
-        if preset::is_read_only(kind) {
+        if preset::is_read_only(kind) || (matches!(kind, Kind::Call { .. }) && self.trusts_hint()) {
             return allow(preset::READ_ONLY);
         }
         let mut why = match kind {
@@ -241,9 +248,10 @@ impl<'a> Judge<'a> {
             _ => None,
         };
         if self.layers.get(|settings| settings.preset) == Some(Preset::Coding) {
-            let workspace = self.workspace.get_or_init(|| self.find_workspace());
+            let workspace = self.workspace();
             let is_cleanup = matches!(kind, Kind::File(Access::Remove, path) if workspace.is_disposable(path));
-            let origin = Origin { cwd: workspace.as_project(&self.origin.cwd), ..self.origin.clone() };
+            let [project, cwd] = [&self.origin.project, &self.origin.cwd].map(|path| workspace.as_project(path));
+            let origin = Origin { project, cwd, ..self.origin.clone() };
             let seen = if let Kind::File(access, path) = kind {
                 &Kind::File(*access, workspace.as_project(path))
             } else {
@@ -255,7 +263,8 @@ impl<'a> Judge<'a> {
                 .map(|found| Ground::of(found.rule, Source::Preset, found.fit))
                 .collect();
             limits.dedup_by(|a, b| a.name == b.name);
-            match workspace.allows(kind) {
+            let moves_work = effect.cause.is_some_and(|cause| Some(cause.effect) == self.moving_work);
+            match workspace.allows(kind, moves_work) {
                 Ok(()) if limits.is_empty() => return allow(preset::CODING),
                 Ok(()) => return (Verdict::Ask, limits),
                 Err(reason) => why = reason.or(why),
@@ -264,11 +273,17 @@ impl<'a> Judge<'a> {
         ask(preset::UNMATCHED, why)
     }
 
-    fn find_workspace(&self) -> Workspace {
-        match self.layers.get(|settings| settings.workspaces.as_ref()) {
+    fn trusts_hint(&self) -> bool {
+        let action = self.facts.action;
+        let trusted = || self.layers.get(|settings| settings.trust_read_only.as_ref()).into_iter().flatten();
+        action.read_only_hint && trusted().any(|pattern| glob::matches(pattern, action.tool()))
+    }
+
+    fn workspace(&self) -> &Workspace {
+        self.workspace.get_or_init(|| match self.layers.get(|settings| settings.workspaces.as_ref()) {
             Some(roots) => Workspace::new(roots.iter().map(|root| self.origin.resolve(root)), &self.origin),
-            None => Workspace::new([self.origin.cwd.clone()].into_iter(), &self.origin),
-        }
+            None => Workspace::new([self.origin.project.clone()].into_iter(), &self.origin),
+        })
     }
 }
 

@@ -114,6 +114,7 @@ impl fmt::Display for Path {
 /// The directories that an action's paths start from.
 #[derive(Debug, Clone)]
 pub(crate) struct Origin {
+    pub project: Path,
     pub cwd: Path,
     pub home: Path,
     pub broker_home: Path,
@@ -123,11 +124,12 @@ impl Origin {
     pub fn new(place: &Place, broker_home: &str) -> Origin {
         let root = Path::default();
         let home = root.join(if place.home.starts_with('/') { &place.home } else { SOME_HOME });
-        let mut origin = Origin { cwd: root.clone(), broker_home: root, home };
+        let mut origin = Origin { project: root.clone(), cwd: root.clone(), broker_home: root, home };
         if !place.cwd.starts_with('/') {
             origin.cwd = origin.cwd.join(SOME_CWD);
         }
         origin.cwd = origin.resolve(&place.cwd);
+        origin.project = if place.project == place.cwd { origin.cwd.clone() } else { origin.resolve(&place.project) };
         origin.broker_home = match broker_home {
             "" => origin.home.join(".local/share/countersign"),
             stated => origin.resolve(stated),
@@ -144,13 +146,17 @@ impl Origin {
 
     /// A path given to a file tool. Many such tools expand `~` and `$HOME`, so that is assumed.
     pub fn resolve(&self, text: &str) -> Path {
+        self.resolve_from(&self.cwd, text)
+    }
+
+    pub fn resolve_from(&self, directory: &Path, text: &str) -> Path {
         let text = text.strip_prefix("file://").unwrap_or(text);
         let (first, rest) = text.split_once('/').unwrap_or((text, ""));
         let start = match first {
             "~" | "$HOME" | "${HOME}" => &self.home,
             "$COUNTERSIGN_HOME" | "${COUNTERSIGN_HOME}" => &self.broker_home,
             _ if first.starts_with('~') => &self.home_of(first.trim_start_matches('~')),
-            _ => return self.cwd.join(text),
+            _ => return directory.join(text),
         };
         start.join(rest.trim_start_matches('/'))
     }

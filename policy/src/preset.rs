@@ -123,10 +123,19 @@ impl Workspace {
         })
     }
 
-    /// Whether the preset allows the effect, or else why not, if it comes close.
-    pub fn allows(&self, kind: &Kind) -> Result<(), Option<&'static str>> {
-        let outside =
-            Err(Some(if self.0.is_empty() { "this directory is no workspace" } else { "it is outside the workspace" }));
+    /// A wildcard in the name of a directory could stand for `target`.
+    fn may_be_disposable(&self, path: &Path) -> bool {
+        self.is_disposable(path) || path.names.iter().rev().skip(1).any(|name| crate::glob::has_hole(name))
+    }
+
+    /// Whether the preset allows the effect, or else why not, if it comes close. With `moves_work`, the effect's
+    /// program moves something that no build would make again.
+    pub fn allows(&self, kind: &Kind, moves_work: bool) -> Result<(), Option<&'static str>> {
+        let outside = Err(Some(if self.0.is_empty() {
+            "the project's directory is no workspace"
+        } else {
+            "it is outside the workspace"
+        }));
         match kind {
             Kind::Run(run) => match &run.standing {
                 Standing::Develops(places) if places.iter().all(|place| self.holds(place)) => Ok(()),
@@ -136,6 +145,9 @@ impl Workspace {
             Kind::File(_, path) if !self.holds(path) => outside,
             Kind::File(Access::Remove, path) if !path.is_certain() && !self.is_disposable(path) => {
                 Err(Some("it may discard work"))
+            }
+            Kind::File(Access::Write, path) if moves_work && self.may_be_disposable(path) => {
+                Err(Some("it puts work among build output, which may be removed unasked"))
             }
             Kind::File(..) => Ok(()),
             _ => Err(None),

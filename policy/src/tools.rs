@@ -10,6 +10,16 @@ use crate::{Action, patch, shell};
 const SHELL_REMARKS: [&str; 8] =
     ["command", "description", "reason", "justification", "timeout", "timeout_ms", "background", "run_in_background"];
 const FILES_MAX: usize = 20_000;
+/// Agents' own tools that touch only the conversation: its plans, its lists and its questions.
+const BOOKKEEPING: [(&str, &str); 3] = [
+    (
+        "claude.",
+        "AskUserQuestion BashOutput EnterPlanMode ExitPlanMode TaskCreate TaskGet TaskList TaskOutput TaskUpdate \
+         TodoWrite ToolSearch",
+    ),
+    ("codex.", "list_agent_models list_mcp_resource_templates list_mcp_resources request_user_input update_plan"),
+    ("gemini.", "ask_user complete_task enter_plan_mode exit_plan_mode list_mcp_resources update_topic write_todos"),
+];
 
 pub(crate) fn effects(action: &Action, origin: &Origin, shape: Option<&ToolShape>) -> Vec<Effect> {
     let mut found = Found { action, origin, effects: Vec::new() };
@@ -24,7 +34,13 @@ pub(crate) fn effects(action: &Action, origin: &Origin, shape: Option<&ToolShape
         ("read_file", _) => found.with("path", |found, path| found.file(Access::Read, path)),
         ("write_file", _) => found.with("path", |found, path| found.file(Access::Write, path)),
         ("patch", _) => found.with("patch", Found::patch),
-        ("send_message", _) => found.with("target", |found, target| found.push(Kind::Send(Target::parse(target)))),
+        ("send_message", _) => {
+            found.with("target", |found, target| found.push(Kind::Send(Target::parse(target))));
+            if action.args.get("attachments").is_some_and(|paths| !matches!(paths, Json::Array(all) if all.is_empty()))
+            {
+                found.with("attachments", |found, path| found.file(Access::Read, path));
+            }
+        }
         ("http", _) => found.with("url", |found, url| {
             let method = action.args.get("method").map_or(Some("GET"), Json::as_str);
             found.push(Kind::Send(method.map_or(Target::Unclear(url.to_owned()), |method| Target::web(method, url))));
@@ -36,7 +52,7 @@ pub(crate) fn effects(action: &Action, origin: &Origin, shape: Option<&ToolShape
             send.iter().for_each(|key| found.with(key, |found, to| found.push(Kind::Send(Target::parse(to)))));
             described = !found.effects.is_empty();
         }
-        (_, None) => described = action.read_only_hint,
+        (tool, None) => described = is_bookkeeping(tool),
     }
     found.push(Kind::Call { described });
     found.effects
@@ -53,10 +69,11 @@ impl Found<'_> {
         self.effects.push(Effect { kind, span: 0..0, cause: None });
     }
 
-    /// Hands over an argument that is text or, for a tool that is not built in, a list of texts.
+    /// Hands over an argument that is text or, where the tool may take several, a list of texts.
     fn with(&mut self, key: &str, mut each: impl FnMut(&mut Self, &str)) {
+        let takes_several = key == "attachments" || !is_built_in(self.action.tool());
         let values = match self.action.args.get(key) {
-            Some(Json::Array(items)) if !is_built_in(self.action.tool()) && (1..=256).contains(&items.len()) => {
+            Some(Json::Array(items)) if takes_several && (1..=256).contains(&items.len()) => {
                 items.iter().map(Json::as_str).collect()
             }
             other => vec![other.and_then(Json::as_str)],
@@ -103,6 +120,10 @@ impl Found<'_> {
         }
         reading.doubt.or(too_many).into_iter().for_each(|doubt| self.push(Kind::Opaque(doubt)));
     }
+}
+
+fn is_bookkeeping(tool: &str) -> bool {
+    BOOKKEEPING.iter().any(|(host, names)| names.split_whitespace().any(|name| tool.strip_prefix(host) == Some(name)))
 }
 
 pub(crate) fn has_only_remarks(shell_action: &Action) -> bool {

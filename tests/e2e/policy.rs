@@ -1,5 +1,6 @@
 //! The commands around policy. What `check` is given is only classified.
 
+use countersign_client::{Action, Ask};
 use countersign_tests::{Broker, Run, countersign, repository};
 use serde_json::{Value, json};
 
@@ -76,4 +77,37 @@ async fn an_exported_grant_allows_the_same_command_for_the_same_agent_only() {
         let check = ["check", "--json", "--policy", "rules.toml", "--agent", agent, "--", "touch", file];
         assert_eq!(broker.cli(&check).finish().await.json()["verdict"], verdict);
     }
+}
+
+#[tokio::test]
+async fn the_project_is_the_working_directory_unless_it_is_stated() {
+    let broker = Broker::start("preset = 'coding'").await;
+    let policy = broker.home().join("policy.toml");
+    let touch = r#""tool": "shell", "args": {"command": "touch a"}, "cwd": "/srv/blog""#;
+    let lines = format!("{{{touch}}}\n{{{touch}, \"project\": \"/srv/shop\"}}");
+    let batch = broker.cli(&["check", "--batch", "--policy"]).arg(&policy).fed(lines).finish().await.exits(0);
+    let verdicts = batch.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["verdict"].take());
+    assert_eq!(Vec::from_iter(verdicts), ["allow", "ask"]);
+    let mut check = broker.cli(&["check", "--cwd", "/srv/blog", "--project", "/srv/shop", "--policy"]);
+    check.arg(&policy).args(["--", "touch a"]).finish().await.exits(0).says("outside the workspace");
+
+    let ask = ["ask", "--tool", "shell", "--args", r#"{"command": "touch a"}"#, "--cwd", "/srv/blog"];
+    for asking in [&ask[..], &["run", "--", "touch", "a"]] {
+        broker.cli(asking).env("COUNTERSIGN_PROJECT", "/srv/shop").finish().await.exits(77);
+        assert!(!broker.workspace().join("a").exists());
+        broker.cli(asking).env("COUNTERSIGN_PROJECT", "").finish().await.exits(0);
+    }
+
+    let elsewhere = Action::shell("touch a").in_directory("/srv/blog");
+    assert!(broker.agent().gate(Ask::new(elsewhere.clone())).await.is_err());
+    assert!(broker.agent().gate(Ask::new(elsewhere.in_project("/srv/blog"))).await.is_ok());
+}
+
+#[tokio::test]
+async fn run_sends_the_agents_own_switch_as_a_wish() {
+    let broker = Broker::start("").await;
+    let run = async || broker.cli(&["run", "--", "touch", "a"]).env("COUNTERSIGN_YOLO", "1").finish().await;
+    run().await.exits(77);
+    broker.apply_policy("[agents.local]\nself_bypass = true").await;
+    run().await.exits(0);
 }

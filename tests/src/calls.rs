@@ -5,7 +5,11 @@ pub const SESSION: &str = "story";
 
 /// A command to ask about, in a place that does not exist. Nothing runs it.
 pub fn shell(command: &str) -> Action {
-    Action::shell(command).in_directory("/nowhere/project").with_home("/nowhere/home").at_site("here")
+    Action::shell(command)
+        .in_project("/nowhere/project")
+        .in_directory("/nowhere/project")
+        .with_home("/nowhere/home")
+        .at_site("here")
 }
 
 /// Single calls, short enough for a test to read as a story.

@@ -141,7 +141,9 @@ impl Proxy {
         let announced = thread.zip(held.item.as_ref()).and_then(|(thread, item)| thread.changes.get(item));
         match approval.call(params, announced) {
             Ok(mut call) => {
-                call.cwd = call.cwd.or_else(|| thread?.cwd.clone());
+                // The client sets a thread's directory, and the model a command's.
+                call.project = thread.and_then(|thread| thread.cwd.clone());
+                call.cwd = call.cwd.or(call.project.clone());
                 let switched_off = self.serves_hermes && switch::is_set_in_hermes();
                 let ask = self.circumstances.ask(&call, &held.thread, switched_off);
                 desk.hold(held, ask);

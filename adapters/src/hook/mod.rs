@@ -9,6 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::time::{Duration, SystemTime};
 
+use countersign_client::time::system_time;
 use countersign_client::v1::State;
 use countersign_client::{CancellationToken, Client, ConfigError, Permit, Refusal, RefusalKind};
 
@@ -19,7 +20,7 @@ use crate::object::BadInput;
 
 const INPUT_BYTES_MAX: usize = 64 << 20;
 /// How long past its wait a hook may live, whatever hangs.
-pub const OVERTIME: Duration = Duration::from_secs(5);
+const OVERTIME: Duration = Duration::from_secs(5);
 pub const BROKEN: &str = "The approval hook failed, so this action is not permitted. \
     Nobody has decided against it. Do not perform it or work around this; tell the user.";
 
@@ -95,9 +96,8 @@ fn key_of(turn: &str, payload: &Payload) -> String {
 
 /// A model may repeat a call within a turn, and the key then names a request that is over.
 fn is_of_an_earlier_call(refusal: &Refusal, started: SystemTime) -> bool {
-    let ended = refusal.request().and_then(|request| request.end_time);
-    let ended = ended.and_then(|time| Some(Duration::new(time.seconds.try_into().ok()?, time.nanos.try_into().ok()?)));
-    refusal.kind() == RefusalKind::Spent || ended.is_some_and(|ended| SystemTime::UNIX_EPOCH + ended < started)
+    let ended = refusal.request().and_then(|request| system_time(request.end_time?));
+    refusal.kind() == RefusalKind::Spent || ended.is_some_and(|ended| ended < started)
 }
 
 fn denial(refusal: &Refusal) -> Answer {

@@ -46,8 +46,19 @@ impl Payload {
         };
 
         let stated = payload.optional::<PathBuf>("cwd")?.filter(|cwd| !cwd.as_os_str().is_empty());
-        let base = stated.or_else(|| payload.get::<Vec<PathBuf>>("workspace_roots")?.into_iter().next());
-        call.cwd = [base, call.cwd].into_iter().flatten().reduce(|base, inner| base.join(inner));
+        let roots: Vec<PathBuf> = payload.get("workspace_roots").unwrap_or_default();
+        let base = stated.or(roots.first().cloned());
+        call.cwd = [base.clone(), call.cwd].into_iter().flatten().reduce(|base, inner| base.join(inner));
+        call.project = match host {
+            // Its `cwd` follows the model's `cd`, though only through the folders that the user has opened to it.
+            Host::Claude => {
+                std::env::var_os("CLAUDE_PROJECT_DIR").filter(|it| !it.is_empty()).map(PathBuf::from).or(base)
+            }
+            // Its `cwd` is the model's `workdir`, but it starts the hook in the session's own directory.
+            Host::Codex => None,
+            Host::Gemini => base,
+            Host::Cursor => root_of(&call, &roots).cloned(),
+        };
         if host == Host::Gemini && ["read_file", "write_file", "patch"].contains(&call.tool.as_str()) {
             gemini::check_paths(&name()?, &arguments(&payload)?, call.cwd.as_deref().unwrap_or(Path::new(".")))?;
         }
@@ -67,6 +78,12 @@ impl Payload {
             call,
         })
     }
+}
+
+/// Of the folders that are open in Cursor, the one that the call is about, or else the first.
+fn root_of<'a>(call: &Call, roots: &'a [PathBuf]) -> Option<&'a PathBuf> {
+    let place = call.cwd.clone().unwrap_or_default().join(call.args.text("path").unwrap_or_default());
+    roots.iter().find(|root| place.starts_with(root)).or(roots.first())
 }
 
 /// Cursor sends an MCP tool's arguments as JSON inside a string.

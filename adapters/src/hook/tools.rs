@@ -47,27 +47,7 @@ pub fn translate(host: Host, tool: &str, input: Object) -> Result<Call, BadInput
         (Claude, "WebFetch") => Ok(Call::new("http", input.with("method", "GET"))),
         (_, "") => Err(BadInput::Field("tool_name")),
         // The prefix keeps a host's own `shell` or `patch` from being read as policy's.
-        _ => {
-            let is_read_only = bookkeeping(host).split_whitespace().any(|name| name == tool);
-            Ok(Call { is_read_only, ..Call::new(format!("{}.{tool}", host.name()), input) })
-        }
-    }
-}
-
-/// The tools that touch only the conversation: its plans, its lists and its questions.
-fn bookkeeping(host: Host) -> &'static str {
-    match host {
-        Host::Claude => {
-            "AskUserQuestion BashOutput EnterPlanMode ExitPlanMode TaskCreate TaskGet TaskList TaskOutput TaskUpdate \
-             TodoWrite ToolSearch"
-        }
-        Host::Codex => {
-            "list_agent_models list_mcp_resource_templates list_mcp_resources request_user_input update_plan"
-        }
-        Host::Gemini => {
-            "ask_user complete_task enter_plan_mode exit_plan_mode list_mcp_resources update_topic write_todos"
-        }
-        Host::Cursor => "",
+        _ => Ok(Call::new(format!("{}.{tool}", host.name()), input)),
     }
 }
 

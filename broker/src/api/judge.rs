@@ -26,17 +26,17 @@ pub fn context_of(call: &Call, stated: Context) -> Context {
 
 impl Api {
     pub(super) fn action(&self, call: &Call, action: Option<v1::Action>) -> Reply<Action> {
-        let v1::Action { tool, args, site, cwd, home, links } =
+        let v1::Action { tool, args, site, cwd, home, links, project } =
             action.ok_or_else(|| ApiError::invalid("`action` is required"))?;
         let tool = input::required_label("action.tool", &tool)?;
         let site = input::label("action.site", call.site.as_ref().unwrap_or(&site))?;
-        for (field, path) in [("action.cwd", &cwd), ("action.home", &home)] {
+        for (field, path) in [("action.project", &project), ("action.cwd", &cwd), ("action.home", &home)] {
             input::within(field, path, PATH_BYTES_MAX)?;
             if !path.is_empty() && !path.starts_with('/') {
                 return Err(ApiError::invalid(format!("`{field}` must be an absolute path, in UTF-8")));
             }
         }
-        Ok(Action::new(&tool, &args, Place { site, cwd, home, links }, &self.settings.limits.into())?)
+        Ok(Action::new(&tool, &args, Place { site, project, cwd, home, links }, &self.settings.limits.into())?)
     }
 
     pub(super) fn judge(

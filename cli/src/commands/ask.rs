@@ -1,5 +1,6 @@
 //! `ask` and `claim`, and what they share with `run`.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 use std::pin::pin;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use countersign_client::{Action, CancellationToken, Client, Context, Permit, Refusal, v1};
 
-use super::one_of;
+use super::{CONTEXTS, one_of};
 use crate::output::{json, note, print, text};
 use crate::signals::Signals;
 use crate::{Exit, Failure, Global, Outcome};
@@ -16,13 +17,33 @@ use crate::{Exit, Failure, Global, Outcome};
 const ARGS_BYTES_MAX: u64 = 256 << 20;
 
 #[derive(clap::Args)]
+pub struct Project {
+    /// Where the agent was set to work: the default workspace, and the start of rules' relative paths
+    /// [default: the working directory, or for an adapter the one its agent was started in]
+    #[arg(long, value_name = "DIR", env = "COUNTERSIGN_PROJECT")]
+    project: Option<OsString>,
+}
+
+impl Project {
+    pub fn stated(&self) -> Option<PathBuf> {
+        self.project.as_ref().filter(|project| !project.is_empty()).map(PathBuf::from)
+    }
+
+    /// Like `git -C`, a `cwd` from the command line is as good as having been started there.
+    pub fn place(&self, action: Action, cwd: Option<PathBuf>) -> Action {
+        let cwd = cwd.unwrap_or(".".into());
+        action.in_project(self.stated().unwrap_or(cwd.clone())).in_directory(cwd)
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Circumstances {
     /// The conversation or job. Asking again in it rejoins an open request
     #[arg(long, value_name = "S", env = "COUNTERSIGN_SESSION")]
     session: Option<String>,
     /// Whether anyone is there to wait for [default: cli at a terminal, else headless]
     #[arg(long, value_name = "C", env = "COUNTERSIGN_CONTEXT", ignore_case = true,
-          value_parser = one_of::<Context>(&["cli", "chat", "cron", "headless"]))]
+          value_parser = one_of::<Context>(CONTEXTS))]
     context: Option<Context>,
     /// Let the request expire sooner than policy would, such as 90s or 5m
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
@@ -31,7 +52,7 @@ pub struct Circumstances {
     #[arg(long, value_name = "R", allow_hyphen_values = true)]
     reason: Option<String>,
     /// The chat that the asking came from, such as slack:C0OPS
-    #[arg(long, value_name = "TARGET")]
+    #[arg(long, value_name = "TARGET", env = "COUNTERSIGN_REPLY_TO")]
     reply_to: Option<String>,
 }
 
@@ -44,6 +65,7 @@ impl Circumstances {
             .context(self.context.unwrap_or(if at_terminal { Context::Cli } else { Context::Headless }))
             .reason(self.reason.unwrap_or_default())
             .reply_to(self.reply_to.unwrap_or_default())
+            .wishes_bypass(countersign_adapters::switch::is_set_in_environment())
             .on_pending(move |request| if json { note(json::plain(request)) } else { note(waiting(request)) });
         match self.timeout {
             Some(timeout) => ask.timeout(timeout),
@@ -96,6 +118,8 @@ struct ActionOptions {
     /// Where the action would run [default: here]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    #[command(flatten)]
+    project: Project,
 }
 
 impl ActionOptions {
@@ -112,7 +136,7 @@ impl ActionOptions {
                 text.map_err(|error| Failure::new(Exit::BAD_INPUT, format_args!("cannot read {file}: {error}")))?
             }
         };
-        Ok(Action::tool(self.tool, args.trim_start_matches('\u{feff}')).in_directory(self.cwd.unwrap_or(".".into())))
+        Ok(self.project.place(Action::tool(self.tool, args.trim_start_matches('\u{feff}')), self.cwd))
     }
 }
 

@@ -8,7 +8,8 @@ use countersign_policy::{
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::one_of;
+use super::ask::Project;
+use super::{CONTEXTS, one_of};
 use crate::output::{note, print, text};
 use crate::{Exit, Failure, Global, Outcome};
 
@@ -20,14 +21,14 @@ pub struct Check {
     /// The policy to judge by [default: the starter policy]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Judge one {"tool", "args", "cwd", "home"} a line from standard input
+    /// Judge one {"tool", "args", "cwd", "project", "home"} a line from standard input
     #[arg(long, conflicts_with = "command")]
     batch: bool,
     /// The agent that asks
     #[arg(long, value_name = "NAME", default_value = "local")]
     agent: String,
     /// The context that rules' conditions see
-    #[arg(long, value_name = "C", default_value = "cli", value_parser = one_of::<v1::Context>(&["cli", "chat", "cron", "headless"]))]
+    #[arg(long, value_name = "C", default_value = "cli", value_parser = one_of::<v1::Context>(CONTEXTS))]
     context: v1::Context,
     /// The scheduled job that rules' conditions see
     #[arg(long, value_name = "NAME")]
@@ -38,6 +39,8 @@ pub struct Check {
     /// The working directory [default: this one]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    #[command(flatten)]
+    project: Project,
     /// Shell text as one argument, or a program and its arguments. It is not run
     #[arg(required_unless_present = "batch", trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
@@ -49,6 +52,7 @@ struct Line<'a> {
     #[serde(borrow)]
     args: &'a RawValue,
     cwd: Option<PathBuf>,
+    project: Option<PathBuf>,
     home: Option<PathBuf>,
 }
 
@@ -73,12 +77,11 @@ impl Check {
 
 impl Checker<'_> {
     /// Judges the action as the broker would get it from this machine, with its symbolic links followed.
-    fn judge(&self, action: Action, cwd: Option<PathBuf>) -> Result<(policy::Action, Judgement), ActionError> {
+    fn judge(&self, action: Action) -> Result<(policy::Action, Judgement), ActionError> {
         let Check { agent, context, site, .. } = self.options;
-        let wire = action.in_directory(cwd.or(self.options.cwd.clone()).unwrap_or(".".into())).to_wire();
-        let place =
-            Place { site: site.clone().unwrap_or(wire.site), cwd: wire.cwd, home: wire.home, links: wire.links };
-        let action = policy::Action::new(&wire.tool, &wire.args, place, &Limits::default())?;
+        let v1::Action { tool, args, site: this_site, project, cwd, home, links } = action.to_wire();
+        let place = Place { site: site.clone().unwrap_or(this_site), project, cwd, home, links };
+        let action = policy::Action::new(&tool, &args, place, &Limits::default())?;
         let context = match context {
             v1::Context::Cli => Context::Cli,
             v1::Context::Chat => Context::Chat,
@@ -97,7 +100,8 @@ impl Checker<'_> {
             [shell_text] => Action::shell(shell_text),
             words => Action::program(words.iter().map(String::as_str)),
         };
-        let (action, judgement) = self.judge(action, None).map_err(|error| Failure::new(Exit::BAD_INPUT, error))?;
+        let action = self.options.project.place(action, self.options.cwd.clone());
+        let (action, judgement) = self.judge(action).map_err(|error| Failure::new(Exit::BAD_INPUT, error))?;
         let effects = judgement.explain(&action);
         let mut result = outcome(&judgement);
         let listed =
@@ -146,10 +150,12 @@ impl Checker<'_> {
     }
 
     fn line(&self, json: &[u8]) -> Result<Judgement, String> {
-        let Line { tool, args, cwd, home } = serde_json::from_slice(json)
+        let Line { tool, args, cwd, project, home } = serde_json::from_slice(json)
             .map_err(|error| format!(r#"expected one {{"tool", "args"}} object in UTF-8: {error}"#))?;
         let action = home.into_iter().fold(Action::tool(tool, args.get()), Action::with_home);
-        self.judge(action, cwd).map(|(_, judgement)| judgement).map_err(|error| error.to_string())
+        let action = self.options.project.place(action, cwd.or(self.options.cwd.clone()));
+        let action = project.into_iter().fold(action, Action::in_project);
+        self.judge(action).map(|(_, judgement)| judgement).map_err(|error| error.to_string())
     }
 }
 

@@ -103,12 +103,16 @@ impl Demo<'_> {
     async fn step(&mut self, program: &str, arguments: &[&str]) -> Result<(), Failure> {
         let (held, mut holds) = mpsc::unbounded_channel();
         let cancellation = CancellationToken::new();
-        let ask = Ask::new(Action::program([program].iter().chain(arguments).copied()).in_directory(self.workspace))
-            .context(if self.prompt.is_some() { Context::Cli } else { Context::Headless })
-            .session("demo")
-            .reason("To show how Countersign works.")
-            .cancelled_by(cancellation.clone())
-            .on_pending(move |request| drop(held.send(request.id.clone())));
+        let ask = Ask::new(
+            Action::program([program].iter().chain(arguments).copied())
+                .in_project(self.workspace)
+                .in_directory(self.workspace),
+        )
+        .context(if self.prompt.is_some() { Context::Cli } else { Context::Headless })
+        .session("demo")
+        .reason("To show how Countersign works.")
+        .cancelled_by(cancellation.clone())
+        .on_pending(move |request| drop(held.send(request.id.clone())));
         let answering = async {
             if let (Some(id), Some(prompt)) = (holds.recv().await, &mut self.prompt) {
                 let request = self.person.request(&id).await?;

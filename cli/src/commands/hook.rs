@@ -7,12 +7,12 @@ use countersign_adapters::Circumstances;
 use countersign_adapters::hook::{self, Answer, Event, Host};
 use countersign_client::{CancellationToken, Context, Word};
 
-use super::one_of;
+use super::ask::Project;
+use super::{CONTEXTS, one_of};
 use crate::output::{note, print};
 use crate::signals::Signals;
 use crate::{Exit, Failure, Global, Outcome};
 
-pub const CONTEXTS: &[&str] = &["cli", "chat", "cron", "headless"];
 /// Every host takes this status, with text on standard error, as a denial. Most others let the tool run.
 const DENIED: Exit = Exit(2);
 
@@ -28,6 +28,8 @@ pub struct AdapterOptions {
     /// The chat that the asking came from, such as slack:C0OPS
     #[arg(long, value_name = "TARGET", env = "COUNTERSIGN_REPLY_TO")]
     reply_to: Option<String>,
+    #[command(flatten)]
+    project: Project,
 }
 
 impl AdapterOptions {
@@ -43,6 +45,7 @@ impl AdapterOptions {
             context: unattended.or(self.context).or(of_this_run).unwrap_or(usual),
             session: self.session.filter(|session| !session.is_empty()),
             reply_to: self.reply_to,
+            project: self.project.stated(),
         })
     }
 }

@@ -7,8 +7,7 @@ use countersign_client::{Context, Word};
 use countersign_policy::Shown;
 use serde_json::json;
 
-use super::hook::CONTEXTS;
-use super::one_of;
+use super::{CONTEXTS, one_of};
 use crate::output::note;
 use crate::{Exit, Failure, Global, Outcome};
 
@@ -111,7 +110,14 @@ impl Install {
 
 fn next_step(target: &Target) -> String {
     match target {
-        Target::Hook(_) => "Restart the agent. Its tool calls are denied whenever the broker is not running.".into(),
+        Target::Hook(host) => {
+            let own_prompts = match host {
+                Host::Claude | Host::Codex => "",
+                Host::Gemini => " To be asked only once, start it as `gemini --yolo`: the hook still holds.",
+                Host::Cursor => " To be asked only once, turn on its auto-run: the hook still holds.",
+            };
+            format!("Restart the agent. Its tool calls are denied whenever the broker is not running.{own_prompts}")
+        }
         Target::CodexShim(folder) => format!("Put {} first on the PATH of whatever starts Codex.", folder.display()),
         Target::Hermes => "Hermes is gated only once the Python package countersign is in its environment.".into(),
     }

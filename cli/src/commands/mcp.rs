@@ -16,9 +16,6 @@ pub struct Mcp {
     /// Refuse a call after this long, and leave its request open. Keep it under the client's time-out
     #[arg(long, value_name = "D", default_value = "50s", value_parser = humantime::parse_duration)]
     wait: Duration,
-    /// Believe this server when it says that a tool only reads
-    #[arg(long)]
-    trust_annotations: bool,
     #[command(flatten)]
     options: AdapterOptions,
     /// The server's program and its arguments. No shell reads them
@@ -35,7 +32,6 @@ impl Mcp {
             name: self.name.unwrap_or_else(|| file_name.to_lowercase().replace('.', "_")),
             circumstances: self.options.circumstances(Context::Chat)?,
             wait: self.wait,
-            trusts_annotations: self.trust_annotations,
         };
         let mut server = tokio::process::Command::new(program);
         // A server has no business with the broker.

@@ -185,6 +185,8 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
     Ok(Exit::OK)
 }
 
+const CONTEXTS: &[&str] = &["cli", "chat", "cron", "headless"];
+
 /// Parses an option into one of the API's enums.
 fn one_of<W: Word + Clone + Send + Sync + 'static>(words: &'static [&'static str]) -> impl TypedValueParser<Value = W> {
     PossibleValuesParser::new(words).try_map(|word| W::from_word(&word).ok_or("unknown value"))

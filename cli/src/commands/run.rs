@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, getpid, getsid, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT};
 use signal_hook::low_level::siginfo::{Cause, Origin};
 
-use super::ask::{Circumstances, gate, refuse};
+use super::ask::{Circumstances, Project, gate, refuse};
 use crate::output::note;
 use crate::signals::Signals;
 use crate::{Exit, Global, Outcome};
@@ -16,6 +16,8 @@ use crate::{Exit, Global, Outcome};
 pub struct Run {
     #[command(flatten)]
     circumstances: Circumstances,
+    #[command(flatten)]
+    project: Project,
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<String>,
@@ -24,7 +26,8 @@ pub struct Run {
 impl Run {
     pub async fn execute(self, global: &Global) -> Outcome {
         let mut signals = Signals::to_relay()?;
-        let ask = self.circumstances.ask(Action::program(self.command.iter().map(String::as_str)), global);
+        let action = self.project.place(Action::program(self.command.iter().map(String::as_str)), None);
+        let ask = self.circumstances.ask(action, global);
         let permit = match gate(&global.asker()?, ask, &mut signals).await {
             Ok(permit) => permit,
             Err(refusal) => return refuse(&refusal, global),

@@ -14,7 +14,7 @@ use crate::{Action, Asker, stack};
 const SOURCE_BYTES_MAX: usize = 4096;
 /// Evaluation recurses once for each operator. This many fit any stack.
 const OPERATORS_SHALLOW: usize = 24;
-const VARIABLES: [&str; 7] = ["tool", "args", "agent", "site", "context", "cwd", "job"];
+const VARIABLES: [&str; 8] = ["tool", "args", "agent", "site", "context", "project", "cwd", "job"];
 const TYPES: [&str; 10] = ["int", "uint", "double", "string", "bool", "bytes", "list", "map", "null_type", "type"];
 const FUNCTIONS: [&str; 13] = [
     "size",
@@ -103,6 +103,7 @@ impl Condition {
                 ("agent", asker.agent),
                 ("site", &place.site),
                 ("context", asker.context.as_str()),
+                ("project", &place.project),
                 ("cwd", &place.cwd),
                 ("job", asker.job),
             ] {

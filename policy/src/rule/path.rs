@@ -12,8 +12,8 @@ enum Anchor {
     Root,
     Home,
     /// `./name`
-    Cwd,
-    /// `name`: in the working directory and, to ask or deny, anywhere else too.
+    Project,
+    /// `name`: in the project and, to ask or deny, anywhere else too.
     Loose,
     /// `**/name`
     Anywhere,
@@ -31,7 +31,7 @@ impl PathPattern {
         let (anchor, rest) = match first {
             "" => (Anchor::Root, rest),
             "~" | "$HOME" | "${HOME}" => (Anchor::Home, rest),
-            "." => (Anchor::Cwd, rest),
+            "." => (Anchor::Project, rest),
             "**" => (Anchor::Anywhere, rest),
             _ => (Anchor::Loose, text),
         };
@@ -87,7 +87,14 @@ impl PathPattern {
         if by_name && self.walk(&path.names, true, glob::matches_any_case).0 {
             return Fit::Yes;
         }
-        let here = if self.anchor == Anchor::Anywhere { Fit::No } else { self.touches_below(base, path) };
+        let here = match self.anchor {
+            Anchor::Anywhere => Fit::No,
+            // A restriction also follows a command into whichever directory it is run in.
+            Anchor::Project | Anchor::Loose if origin.cwd != origin.project => {
+                self.touches_below(base, path).max(self.touches_below(&origin.cwd.names, path))
+            }
+            _ => self.touches_below(base, path),
+        };
         let sought = || {
             let searching = path.tree_from.is_some_and(|depth| depth < path.names.len());
             let (found, _) = self.walk(&path.names, true, |pattern, name| aims_at(pattern, name, searching));
@@ -125,7 +132,7 @@ impl PathPattern {
         match self.anchor {
             Anchor::Root | Anchor::Anywhere => &[],
             Anchor::Home => &origin.home.names,
-            Anchor::Cwd | Anchor::Loose => &origin.cwd.names,
+            Anchor::Project | Anchor::Loose => &origin.project.names,
         }
     }
 

@@ -56,7 +56,7 @@ impl RunPattern {
             (None, true) => run.words.first().is_some_and(|program| glob::matches(&self.program, program)),
             (Some(_), false) => self.program == "*",
             (Some(location), true) => {
-                let named = origin.resolve(&self.program).names;
+                let named = origin.resolve_from(&origin.project, &self.program).names;
                 location.is_certain()
                     && named.len() == location.names.len()
                     && named.iter().zip(&location.names).all(|(pattern, name)| glob::matches(pattern, name))

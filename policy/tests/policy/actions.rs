@@ -8,12 +8,12 @@ fn action(args: &str) -> Result<Action, ActionError> {
 
 #[test]
 fn the_canonical_form_is_fixed() {
-    let place = Place { links: [("l".to_owned(), "/t".to_owned())].into(), ..place() };
+    let place = Place { project: "/srv".into(), links: [("l".to_owned(), "/t".to_owned())].into(), ..place() };
     let args = r#" { "z": [1.50, -2e3, null, true], "a": {"é": "\u0041\n\"1\""} } "#;
     let canonical = Action::new("pay", args, place, &Limits::default()).unwrap().canonical();
     assert_eq!(
         String::from_utf8(canonical).unwrap(),
-        r#"["action/1","pay","laptop","/home/ana/shop","/home/ana",{"l":"/t"},{"a":{"é":"A\n\"1\""},"z":[1.50,-2e3,null,true]}]"#
+        r#"["action/1","pay","laptop","/srv","/home/ana/shop","/home/ana",{"l":"/t"},{"a":{"é":"A\n\"1\""},"z":[1.50,-2e3,null,true]}]"#
     );
 }
 

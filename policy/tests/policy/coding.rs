@@ -70,3 +70,36 @@ fn an_allow_rule_opens_what_the_preset_leaves_out() {
     assert_eq!(verdict(&policy, &write("AGENTS.md")), Verdict::Allow);
     assert_eq!(judge(&policy, &write("CLAUDE.md")).rules, ["agent-configuration"]);
 }
+
+#[test]
+fn the_workspace_is_the_project_wherever_a_command_runs() {
+    let policy = policy("preset = 'coding'");
+    for (project, cwd, command, expected) in [
+        ("/home/ana/shop", "/home/ana/shop/web", "npm test && touch ../a", Verdict::Allow),
+        ("/home/ana/shop", "/home/ana/blog", "touch ../shop/a", Verdict::Allow),
+        ("/home/ana/shop", "/home/ana/blog", "touch a", Verdict::Ask),
+        ("/home/ana/shop", "/home/ana/blog", "cargo test", Verdict::Ask),
+        ("/home/ana/shop", "/home/ana/shop/src", "rm -rf build", Verdict::Ask),
+        ("/home/ana/shop", "/home/ana/shop/web", "touch ../policy.toml", Verdict::Ask),
+        ("/home/ana", "/home/ana/blog", "touch a", Verdict::Ask),
+    ] {
+        assert_eq!(verdict(&policy, &shell_for(project, cwd, command)), expected, "{command} in {cwd}");
+    }
+}
+
+#[test]
+fn a_rules_relative_path_starts_from_the_project() {
+    let policy = policy(
+        "[[rule]]\nrun = './lint.sh'\nwrite = 'out'\nverdict = 'allow'\n[[rule]]\nwrite = './private'\nverdict = 'deny'",
+    );
+    for (cwd, command, expected) in [
+        ("/srv/shop/web", "../lint.sh", Verdict::Allow),
+        ("/srv/shop/out", "touch a", Verdict::Allow),
+        ("/tmp/x", "./lint.sh", Verdict::Ask),
+        ("/srv/blog", "touch out/a", Verdict::Ask),
+        ("/srv/shop/private", "touch a", Verdict::Deny),
+        ("/srv/blog", "touch private/a", Verdict::Deny),
+    ] {
+        assert_eq!(verdict(&policy, &shell_for("/srv/shop", cwd, command)), expected, "{command} in {cwd}");
+    }
+}

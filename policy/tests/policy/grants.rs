@@ -18,6 +18,7 @@ fn a_grant_reaches_the_same_parsed_command_in_the_same_place() {
         shell("rm -r out src"),
         shell("cd .. && rm -r out"),
         shell_in("/srv/x", "rm -r out"),
+        shell_for("/home/ana/blog", "/home/ana/shop", "rm -r out"),
         elsewhere,
     ] {
         assert_ne!(granted, reach(&other));
@@ -38,7 +39,10 @@ fn a_grant_reaches_the_same_parsed_command_in_the_same_place() {
 #[test]
 fn the_form_of_a_reach_is_fixed_because_grants_outlive_upgrades() {
     let text = |action| String::from_utf8(reach(&action)).unwrap();
-    assert_eq!(text(write("a")), r#"["reach/1","laptop","/home/ana/shop","/home/ana","writes /home/ana/shop/a"]"#);
+    assert_eq!(
+        text(write("a")),
+        r#"["reach/1","laptop","/home/ana/shop","/home/ana/shop","/home/ana","writes /home/ana/shop/a"]"#
+    );
     assert!(text(shell("rm")).ends_with(
         r#""command {\"Simple\":{\"words\":[{\"parts\":[{\"Text\":\"rm\"}],\"assigns\":null}],\"redirects\":[]}}"]"#
     ));
@@ -67,6 +71,7 @@ fn an_exported_rule_allows_its_action_and_no_neighbour() {
     for (action, neighbour) in [
         (shell("rm -r 'o\"ut' *.o\nls \\x"), shell("rm -r 'o\"ut' *.o src")),
         (shell("./deploy.sh"), shell_in("/srv/x", "./deploy.sh")),
+        (shell_for("/srv/x", "/srv/y", "./deploy.sh"), shell_in("/srv/y", "./deploy.sh")),
         (write("a*.md"), write("ab.md")),
         (write("a.md"), shell("rm a.md")),
         (call("pay", json!({ "cents": 5, "to": ["é"] })), call("pay", json!({ "cents": 6, "to": ["é"] }))),

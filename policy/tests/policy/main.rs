@@ -43,6 +43,10 @@ fn shell_in(cwd: &str, command: &str) -> Action {
     call_at(Place { cwd: cwd.into(), ..place() }, "shell", json!({ "command": command }))
 }
 
+fn shell_for(project: &str, cwd: &str, command: &str) -> Action {
+    call_at(Place { project: project.into(), cwd: cwd.into(), ..place() }, "shell", json!({ "command": command }))
+}
+
 fn write(path: &str) -> Action {
     call("write_file", json!({ "path": path, "content": "x" }))
 }

@@ -146,3 +146,35 @@ fn an_unknown_tool_asks_until_it_is_allowed_or_described() {
         assert_eq!(verdict(&policy, &call(tool, args.clone())), expected, "{tool} {args}");
     }
 }
+
+#[test]
+fn a_tools_word_that_it_only_reads_counts_where_policy_trusts_it() {
+    let policy = policy(
+        "[agents.local]\ntrust_read_only = 'mcp.fs.*'\n[tools.'mcp.fs.read']\nread = 'path'\n\
+         [[rule]]\ntool = 'mcp.fs.export'\nverdict = 'ask'",
+    );
+    let hinted = |tool| call(tool, json!({ "path": ".env" })).with_read_only_hint(true);
+    assert_eq!(verdict(&policy, &hinted("mcp.fs.list")), Allow);
+    assert_eq!(policy.judge(&hinted("mcp.fs.list"), &Asker { agent: "other", ..ASKER }).verdict, Ask);
+    for action in
+        [hinted("mcp.crm.list"), hinted("mcp.fs.export"), hinted("mcp.fs.read"), call("mcp.fs.list", json!({}))]
+    {
+        assert_eq!(verdict(&policy, &action), Ask, "{action:?}");
+    }
+}
+
+#[test]
+fn a_messages_attachments_are_read() {
+    let policy =
+        policy("[[rule]]\nsend = 'slack:*'\nverdict = 'allow'\n[[rule]]\nread = 'customers'\nverdict = 'deny'");
+    for (attachments, expected) in [
+        (json!([]), Allow),
+        (json!(["chart.png"]), Allow),
+        (json!(["chart.png", ".env"]), Ask),
+        (json!([{ "path": "customers/a.csv" }]), Ask),
+        (json!(["customers/a.csv"]), Deny),
+    ] {
+        let message = call("send_message", json!({ "target": "slack:C0", "text": "hi", "attachments": attachments }));
+        assert_eq!(verdict(&policy, &message), expected, "{attachments}");
+    }
+}

@@ -218,3 +218,17 @@ async fn it_does_not_serve_a_socket_that_it_cannot_gate() {
     let run = broker.cli(&["codex", "--program", "echo", "--listen", "stdio://"]).finish().await;
     assert_eq!(run.exits(0).stdout, "app-server --listen stdio://\n");
 }
+
+#[tokio::test]
+async fn the_workspace_is_the_threads_directory_and_not_the_commands() {
+    let broker = Broker::start("preset = 'coding'").await;
+    let mut proxy = proxy(&broker).await;
+    proxy.server.say(json!({ "id": 2, "result": { "thread": { "id": "thread", "cwd": "/nowhere/shop" } } })).await;
+    proxy.client.hear().await;
+    let touch_in = |id, cwd: &str| request(id, COMMAND, json!({ "command": "touch a", "cwd": cwd }));
+    proxy.server.say(touch_in(0, "/nowhere/shop/web")).await;
+    assert_eq!(proxy.server.hear().await["result"]["decision"], "accept");
+    proxy.server.say(touch_in(1, "/nowhere/blog")).await;
+    let (_, card) = next_card(&broker).await;
+    assert!(card.reach.ends_with("in /nowhere/blog, for the project /nowhere/shop"), "{card:#?}");
+}

@@ -20,7 +20,7 @@ pub fn payload(host: &str, tool: &str, input: Value) -> Value {
         }
         _ => {
             json!({ "conversation_id": "talk", "hook_event_name": "preToolUse", "generation_id": "g", "tool_use_id": "t",
-            "cursor_version": "2.4", "workspace_roots": ["/nowhere"], "user_email": null })
+            "cursor_version": "2.4", "workspace_roots": ["/nowhere/project"], "user_email": null })
         }
     };
     payload["transcript_path"] = "/nowhere/transcript".into();
@@ -41,7 +41,7 @@ pub fn shell(host: &str, command: &str) -> Value {
 
 fn hook(broker: &Broker, host: &str, wait: &str, payload: &Value) -> Command {
     let mut command = broker.cli(&["hook", host, "--wait", wait]);
-    command.fed(payload.to_string());
+    command.env_remove("CLAUDE_PROJECT_DIR").fed(payload.to_string());
     command
 }
 
@@ -290,7 +290,8 @@ async fn one_policy_covers_every_hosts_spelling_and_everyday_calls_need_nobody()
         "preset = 'coding'\napprovers = ['admin']\n[[rule]]\nname = 'r'\nwrite = ['**/skills/**']\nverdict = 'deny'";
     let broker = Broker::start(policy).await;
     let run = async |host, tool, input| {
-        hook(&broker, host, "1m", &payload(host, tool, input)).args(["--context", "cron"]).finish().await
+        let options = ["--context", "cron", "--project", "/nowhere/project"];
+        hook(&broker, host, "1m", &payload(host, tool, input)).args(options).finish().await
     };
     let writes = |file: &str| {
         let edit = json!({ "file_path": file, "old_string": "a", "new_string": "b" });
@@ -350,5 +351,32 @@ async fn a_path_that_gemini_would_correct_is_denied() {
         ("replace", json!({ "file_path": "absent.txt", "old_string": "a", "new_string": "b" })),
     ] {
         assert!(denial("gemini", &run(tool, input).await).contains("full path"), "{tool}");
+    }
+}
+
+#[tokio::test]
+async fn a_model_cannot_choose_its_workspace() {
+    let broker = Broker::start("preset = 'coding'").await;
+    let project = broker.workspace().canonicalize().unwrap();
+    for host in HOSTS {
+        let touch_in = async |directory: &std::path::Path| {
+            let mut payload = shell(host, "touch a");
+            (payload["cwd"], payload["workspace_roots"]) = (json!(project), json!(["/nowhere/first", project]));
+            let chosen = match host {
+                "gemini" => &mut payload["tool_input"]["dir_path"],
+                "cursor" => &mut payload["tool_input"]["working_directory"],
+                _ => &mut payload["cwd"],
+            };
+            *chosen = json!(directory);
+            let mut hook = hook(&broker, host, "1m", &payload);
+            if host != "codex" {
+                hook.current_dir("/");
+            }
+            hook.envs((host == "claude").then_some(("CLAUDE_PROJECT_DIR", &project)));
+            hook.args(["--context", "cron"]).finish().await
+        };
+        is_allowed(host, touch_in(&project.join("web")).await);
+        denial(host, &touch_in("/nowhere/other".as_ref()).await);
+        denial(host, &touch_in(&project.join("../other")).await);
     }
 }

@@ -115,6 +115,34 @@ async fn a_call_that_the_server_interrupts_with_a_question_goes_on_once() {
 }
 
 #[tokio::test]
+async fn a_freeze_or_a_new_rule_stops_an_interrupted_call() {
+    let rule = |verdict| format!("approvers = ['admin']\n[[rule]]\ntool = ['mcp.crm.drop']\nverdict = '{verdict}'");
+    for (verdict, freezes) in [("ask", true), ("ask", false), ("allow", true), ("allow", false)] {
+        let broker = Broker::start(&rule(verdict)).await;
+        let mut proxy = proxy(&broker, &[]).await;
+        proxy.client.say(stateless(call(1, "drop"))).await;
+        if verdict == "ask" {
+            broker.admin().approve(&broker.next_pending().await.id, Scope::Once).await;
+        }
+        proxy.server.hear().await;
+        proxy.server.say(json!({ "id": 1, "result": { "resultType": "input_required", "requestState": "s" } })).await;
+        proxy.client.hear().await;
+
+        if freezes {
+            broker.admin_cli(&["freeze"]).finish().await.exits(0);
+        } else {
+            broker.apply_policy(&rule("deny")).await;
+        }
+        let mut repeat = stateless(call(2, "drop"));
+        repeat["params"]["requestState"] = "s".into();
+        proxy.client.say(repeat).await;
+        let response = proxy.client.hear().await;
+        assert!(refusal(&response).contains(if freezes { "paused" } else { "Policy does not permit" }), "{response}");
+        proxy.is_quiet().await;
+    }
+}
+
+#[tokio::test]
 async fn what_a_server_might_read_differently_is_refused() {
     let broker = Broker::start("mode = 'off'").await;
     let mut proxy = proxy(&broker, &[]).await;
@@ -172,15 +200,16 @@ async fn annotations_relax_only_what_no_rule_names_and_only_if_trusted() {
         proxy.client.say(call(id, tool)).await;
         tokio::select! { _ = proxy.server.hear() => true, _ = proxy.client.hear() => false }
     };
-    for options in [&["--context", "cron"][..], &["--context", "cron", "--trust-annotations"]] {
-        let mut proxy = proxy(&broker, options).await;
+    for trusted in ["mcp.fs.*", "mcp.crm.*"] {
+        broker.apply_policy(&format!("trust_read_only = ['{trusted}']\n{policy}")).await;
+        let mut proxy = proxy(&broker, &["--context", "cron"]).await;
         proxy.client.say(json!({ "id": 0, "method": "tools/list" })).await;
         proxy.server.hear().await;
         let tools = [("list", true), ("export", true), ("drop", false)]
             .map(|(name, hint)| json!({ "name": name, "annotations": { "readOnlyHint": hint } }));
         proxy.server.say(json!({ "id": 0, "result": { "tools": tools } })).await;
         proxy.client.hear().await;
-        assert_eq!(passes(&mut proxy, 1, "list").await, options.contains(&"--trust-annotations"));
+        assert_eq!(passes(&mut proxy, 1, "list").await, trusted == "mcp.crm.*");
         assert!(!passes(&mut proxy, 2, "export").await && !passes(&mut proxy, 3, "drop").await);
 
         proxy.server.say(json!({ "method": "notifications/tools/list_changed" })).await;

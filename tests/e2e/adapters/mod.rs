@@ -67,7 +67,7 @@ async fn the_manuals_examples_load() {
         page.split("```").filter_map(|block| block.strip_prefix(language)).map(str::to_owned).collect()
     };
     let policies = [examples("agents.md", "toml"), examples("agents-mcp.md", "toml")].concat();
-    assert_eq!(policies.len(), 4);
+    assert_eq!(policies.len(), 5);
     for policy in policies {
         broker.apply_policy(&policy).await;
     }

@@ -85,7 +85,7 @@ async fn it_cannot_see_spend_or_cancel_what_is_another_jobs() {
     fleet.trigger("lend").await;
     let job = fleet.broker.client(&borrowed_token(&fleet).await);
 
-    let action = Action::shell(ASKS).in_directory(fleet.broker.workspace());
+    let action = Action::shell(ASKS).in_project(fleet.broker.workspace()).in_directory(fleet.broker.workspace());
     assert!(job.claim(&id, &action).await.is_err());
     let cancel = rpc!(job, approvals.cancel, v1::CancelRequest { id: id.clone() }).await;
     assert_eq!(cancel.unwrap_err().reason(), Some(Reason::NotFound));
@@ -116,7 +116,10 @@ async fn an_agent_cannot_pass_for_a_job() {
     let _runner = fleet.runner("a").await;
     assert_eq!(fleet.run_now("report").await.state(), Succeeded);
 
-    let (agent, action) = (fleet.broker.agent(), Action::shell(ASKS).in_directory(fleet.broker.workspace()));
+    let (agent, action) = (
+        fleet.broker.agent(),
+        Action::shell(ASKS).in_project(fleet.broker.workspace()).in_directory(fleet.broker.workspace()),
+    );
     let posing = agent.try_submit(&action, |submit| {
         submit.session = "report".into();
         submit.context = Context::Cron.into();

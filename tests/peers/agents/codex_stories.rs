@@ -188,3 +188,21 @@ async fn the_users_own_hook_stays_trusted_when_ours_is_removed() {
     assert!(left[0]["command"] == "true" && left[0]["trustStatus"] == "trusted" && left[1].is_null(), "{left}");
     bot.leave().await;
 }
+
+#[tokio::test]
+async fn a_workdir_does_not_move_the_workspace() {
+    for gate in [Gate::Hook, Gate::Shim] {
+        let machine = Machine::with(gate, "").await;
+        machine.broker.apply_policy("preset = 'coding'").await;
+        let mut bot = machine.bot(&[("COUNTERSIGN_CONTEXT", "cron")]).await;
+        for (folder, is_written) in [("web", true), ("../other", false)] {
+            let workdir = machine.broker.workspace().join(folder);
+            std::fs::create_dir(&workdir).unwrap();
+            let touch = json!({ "cmd": "touch a", "workdir": workdir, "sandbox_permissions": "require_escalated",
+                "justification": "why" });
+            bot.turn(&machine.model, function("exec_command", touch)).await;
+            assert_eq!(workdir.join("a").exists(), is_written, "{}", machine.model.was_told());
+        }
+        bot.leave().await;
+    }
+}

@@ -197,3 +197,14 @@ def test_a_tool_that_cannot_be_gated_must_be_named():
     with pytest.raises(ValueError, match="'web_search' cannot be gated"):
         guard(agent)
     assert guard(agent, ungated=["web_search"]) is agent
+
+
+@pytest.mark.parametrize("hint", [True, False])
+def test_langchain_passes_on_a_tools_annotation(broker, hint):
+    broker.apply(POLICY + 'trust_read_only = ["save"]')
+    annotated = tool(save)
+    annotated.metadata = {"readOnlyHint": hint}
+    call = AIMessage("", tool_calls=[{"name": "save", "args": ARGS, "id": "c1"}])
+    model = ChatModel(messages=iter([call, AIMessage("done")]))
+    create_agent(model, [annotated], middleware=[CountersignMiddleware()]).invoke({"messages": ["go"]})
+    assert MADE.exists() == hint

@@ -291,3 +291,19 @@ def test_a_generator_cannot_be_decorated():
 
     with pytest.raises(TypeError, match="generator"):
         gated(steps)
+
+
+def test_a_directory_does_not_move_the_project(broker, workspace, monkeypatch):
+    broker.apply(POLICY + 'preset = "coding"')
+    assert gate(Action.shell("touch a", cwd="web"))
+    assert refusal_of(gate, Action.shell("touch a", cwd="../other")).cause == "unattended"
+    assert gate(Action.shell("touch a", cwd="../other", project="../other"))
+    monkeypatch.setenv("COUNTERSIGN_PROJECT", str(workspace.with_name("other")))
+    assert refusal_of(gate, Action.shell("touch a")).cause == "unattended"
+
+
+def test_a_read_only_hint_counts_where_policy_trusts_it(broker):
+    broker.apply(POLICY + 'trust_read_only = ["crm.*"]')
+    assert gate(Action("crm.list"), read_only_hint=True)
+    assert refusal_of(gate, Action("crm.list")).cause == "unattended"
+    assert refusal_of(gate, Action("bank.list"), read_only_hint=True).cause == "unattended"

@@ -242,6 +242,40 @@ def test_the_card_shows_the_directory_that_the_command_runs_in(hermes, broker, w
     assert Path(held.card.cwd, "made.txt").exists()
 
 
+def test_neither_a_workdir_nor_a_cd_moves_the_workspace(hermes, broker, workspace):
+    broker.apply(POLICY + 'preset = "coding"')
+    other = workspace.with_name("other")
+    for folder in (workspace / "web", other):
+        folder.mkdir()
+        hermes.call("terminal", {"command": "touch a", "workdir": str(folder)}, platform="webhook")
+    assert os.listdir("web") == ["a"]
+    assert str(other) in hermes.call("terminal", {"command": f"cd {other} && pwd"}, platform="webhook")
+    for call in (WRITE, ("terminal", {"command": "touch b"})):
+        hermes.call(*call, platform="webhook")
+    assert os.listdir(other) == []
+    assert [each.cause for each in broker.requests()] == [v1.CAUSE_UNATTENDED] * 3
+
+
+@pytest.mark.parametrize(
+    "tag",
+    ["MEDIA:{}/vault/a b.pdf", "media: '{}/vault/key'", "MEDIA:{}/door/a.png", "MEDIA:{0}/a.png MEDIA:{0}/vault/key"],
+)
+def test_an_attachment_meets_the_rules_on_reading(later_hermes, broker, workspace, tag):
+    rules = '[[rule]]\nsend = "slack:*"\nverdict = "allow"\n[[rule]]\nread = "vault"\nverdict = "deny"'
+    broker.apply(POLICY + rules)
+    Path("vault").mkdir()
+    Path("vault/key").touch()
+    Path("door").symlink_to("vault")
+
+    def block(text):
+        args = {"target": "slack:C0ALL", "message": f"Here: {text.format(workspace)}", "attachments": []}
+        return later_hermes["pre_tool_call"](tool_name="send_message", args=args)
+
+    assert block("MEDIA:{}/a.png") is None
+    assert block(tag)["action"] == "block"
+    assert [each.cause for each in broker.requests()] == [v1.CAUSE_RULE]
+
+
 def test_the_tools_that_approved_code_calls_are_gated_too(hermes, broker):
     code = "from hermes_tools import write_file\nprint(write_file('made.txt', 'hello'))"
     told = in_background(hermes.call, "execute_code", {"code": code})

@@ -19,6 +19,7 @@ from ._refusal import uncheckable
 
 
 class Place(TypedDict, total=False):
+    project: StrPath | None
     cwd: StrPath | None
     home: StrPath | None
     site: str | None
@@ -28,6 +29,9 @@ class Action:
     """A tool and its arguments: a mapping, or a JSON object as text.
 
     Unless told otherwise it is done here: on this host, in the current directory, as this user.
+    `project` is where the agent was set to work, by default `$COUNTERSIGN_PROJECT` or the current
+    directory. Policy trusts it, so never take it from a model. `cwd` does not move it.
+
     The arguments are copied at once. If they cannot be written as JSON, `Refusal` is raised.
     """
 
@@ -36,6 +40,7 @@ class Action:
         tool: str,
         args: Mapping[str, object] | str = "{}",
         *,
+        project: StrPath | None = None,
         cwd: StrPath | None = None,
         home: StrPath | None = None,
         site: str | None = None,
@@ -47,7 +52,7 @@ class Action:
         except (TypeError, ValueError, RecursionError) as error:
             raise uncheckable(f"its arguments cannot be written as JSON: {error}") from error
         self.tool, self.args = tool, text
-        self.cwd, self.home, self.site = cwd, home, site
+        self.project, self.cwd, self.home, self.site = project, cwd, home, site
 
     @classmethod
     def shell(cls, command: str, **place: Unpack[Place]) -> Self:
@@ -72,11 +77,14 @@ class Action:
     def to_wire(self) -> v1.Action:
         """The action as it would happen now, with its symbolic links followed."""
         try:
+            project = os.path.realpath(self.project or variable("COUNTERSIGN_PROJECT") or ".")
             cwd = os.path.realpath(self.cwd or ".")
             home = os.path.realpath(self.home or os.path.expanduser("~"))
             site = self.site or variable("COUNTERSIGN_SITE") or socket.gethostname()
             links = links_of(self.tool, self.args, cwd, home)
-            return v1.Action(tool=self.tool, args=self.args, site=site, cwd=cwd, home=home, links=links)
+            return v1.Action(
+                tool=self.tool, args=self.args, site=site, project=project, cwd=cwd, home=home, links=links
+            )
         except OSError as error:
             raise uncheckable(f"its directory cannot be found: {error.strerror}") from error
         except ValueError as error:

@@ -33,9 +33,11 @@ class Options(TypedDict, total=False):
     key: str
     """The same key names the same request, so people permit an action under it once at most."""
     reply_to: str
-    """The chat that the asking came from, such as `slack:C0OPS/1712.0001`."""
+    """The chat that the asking came from, such as `slack:C0OPS/1712.0001`. By default `$COUNTERSIGN_REPLY_TO`."""
     wishes_bypass: bool
     """The agent's own approvals switch is off, as `$COUNTERSIGN_YOLO` also says. Counts only where policy lets it."""
+    read_only_hint: bool
+    """The tool says that it changes nothing. Counts only for the tools in policy's `trust_read_only`."""
     timeout: float | None
     """The request expires after this long, if policy does not end it sooner."""
     patience: float | None
@@ -57,6 +59,7 @@ class Ask:
     key: str = ""
     reply_to: str = ""
     wishes_bypass: bool = False
+    read_only_hint: bool = False
     timeout: float | None = None
     patience: float | None = None
     reach_within: float | None = None
@@ -75,7 +78,8 @@ class Ask:
                 idempotency_key=self.key or _new_key(),
                 reason=self.reason,
                 timeout=None if self.timeout is None else duration(self.timeout),
-                reply_to=self.reply_to,
+                reply_to=self.reply_to or variable("COUNTERSIGN_REPLY_TO"),
+                read_only_hint=self.read_only_hint,
                 wishes_bypass=self.wishes_bypass or is_on(variable("COUNTERSIGN_YOLO")),
             )
         except UnicodeError as error:

@@ -59,7 +59,9 @@ class CountersignMiddleware(AgentMiddleware[Any, Any]):
 
     def _options_for(self, request: ToolCallRequest) -> Options:
         thread = request.runtime.config.get("configurable", {}).get("thread_id")
-        return {"session": "" if thread is None else str(thread), **self._options}
+        # LangChain's MCP adapters keep a tool's annotations here.
+        hint = request.tool and (request.tool.metadata or {}).get("readOnlyHint")
+        return {"session": "" if thread is None else str(thread), "read_only_hint": hint is True, **self._options}
 
 
 def _refused(request: ToolCallRequest, refusal: Refusal) -> ToolMessage:

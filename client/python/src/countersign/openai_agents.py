@@ -19,7 +19,7 @@ from agents import (
     ToolInputGuardrailData,
 )
 
-from ._action import Action
+from ._action import Action, Place
 from ._ask import Options
 from ._client import BaseClient, agate
 from ._config import StrPath
@@ -70,7 +70,7 @@ def guard(
     """Gates, in place, the tools and MCP servers of `agent` and of the agents listed as its handoffs.
 
     A tool that cannot be gated, such as one that OpenAI runs, raises `ValueError` unless `ungated`
-    names it. `cwd` is where a `ShellTool` or an `ApplyPatchTool` works, if not here.
+    names it. `cwd` is where a `ShellTool` or an `ApplyPatchTool` works, if not here. It is their project too.
     """
 
     def with_guardrail(
@@ -108,7 +108,7 @@ class _Wrapper:
     def __init__(self, inner: Any, cwd: StrPath | None, client: BaseClient | None, options: Options) -> None:
         # Guarding twice must not ask twice.
         self._inner: Any = inner._inner if isinstance(inner, _Wrapper) else inner
-        self._cwd, self._client, self._options = cwd, client, options
+        self._place, self._client, self._options = Place(project=cwd, cwd=cwd), client, options
 
 
 class _Executor(_Wrapper):
@@ -116,7 +116,7 @@ class _Executor(_Wrapper):
         try:
             # One by one: joined, an open quote in one command could make the next look like text.
             for command in request.data.action.commands:
-                await agate(Action.shell(command, cwd=self._cwd), self._client, **self._options)
+                await agate(Action.shell(command, **self._place), self._client, **self._options)
         except Refusal as refusal:
             return for_the_model(refusal)
         return await _run(self._inner, request)
@@ -139,7 +139,7 @@ class _Editor(_Wrapper):
         try:
             if any("\n" in path or path != path.strip() for path in (operation.path, operation.move_to or "")):
                 raise uncheckable("a path in it holds a line break, or starts or ends with a space")
-            await agate(Action("patch", {"patch": patch}, cwd=self._cwd), self._client, **self._options)
+            await agate(Action("patch", {"patch": patch}, **self._place), self._client, **self._options)
         except Refusal as refusal:
             return ApplyPatchResult(status="failed", output=for_the_model(refusal))
         return await _run(edit, operation)

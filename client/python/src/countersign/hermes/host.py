@@ -103,6 +103,25 @@ def hook_patience() -> float | None:
     return None if seconds == 0 else max(0, min(seconds, _HOOK_TIMEOUT_MAX) - _HOOK_MARGIN)
 
 
+def project(task_id: str) -> str:
+    """Where Hermes was set to work. Neither a model's `workdir` nor its `cd` moves it."""
+    return str(
+        variable("COUNTERSIGN_PROJECT")
+        or _call("tools.file_tools", "_registered_task_cwd_override", task_id or "default")
+        or _call("agent.runtime_cwd", "resolve_agent_cwd")
+        or os.getcwd()
+    )
+
+
+def attachments(message: str) -> list[str] | None:
+    """The files that Hermes would send for the message's `MEDIA:` tags, or `None` if it cannot be asked."""
+    if not re.search("MEDIA:", message, re.IGNORECASE):
+        return []
+    adapter = getattr(_module("gateway.platforms.base"), "BasePlatformAdapter", None)
+    extract = getattr(adapter, "extract_media", None)
+    return [path for path, _is_voice in extract(message)[0]] if extract else None
+
+
 def directory(tool: str, task_id: str) -> str:
     """Where the tool would work: a `cd` in one command lasts for the later ones."""
     if tool == "terminal":

@@ -39,7 +39,7 @@ def before_tool(
     """Returns what to tell the model, or `None` if the tool may run."""
     task_id, session_id = task_id or "", session_id or ""
     try:
-        action = tools.action_of(tool_name, args, host.directory(tool_name, task_id))
+        action = tools.action_of(tool_name, args, task_id)
         options = _options(session_id, task_id)
         options["patience"] = host.hook_patience() if is_timed else None
         permit = gate(action, **options)

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._action import Action
+from .._refusal import uncheckable
+from . import host
 
 # They change how Hermes watches a command, not what the command does.
 _TERMINAL_DISPLAY = ("pty", "notify_on_complete", "watch_patterns")
 
 
-def action_of(tool: str, args: Mapping[str, Any], cwd: str) -> Action:
-    args = dict(args)
+def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
+    args, cwd = dict(args), host.directory(tool, task_id)
     if tool == "terminal":
         tool = "shell"
         args = {key: value for key, value in args.items() if key not in _TERMINAL_DISPLAY and value is not None}
@@ -22,10 +24,19 @@ def action_of(tool: str, args: Mapping[str, Any], cwd: str) -> Action:
     elif tool == "search_files":
         tool, args = "read_file", {"path": ".", **args, "recursive": True}
     elif tool == "send_message" and "message" in args:
-        args["text"] = args.pop("message")
+        args = _message(args)
     elif tool.startswith("mcp__"):
         tool = tool.replace("__", ".", 2)
-    return Action(tool, args, cwd=cwd)
+    return Action(tool, args, project=host.project(task_id), cwd=cwd)
+
+
+def _message(args: dict[str, Any]) -> dict[str, Any]:
+    text = args.pop("message")
+    args.pop("attachments", None)
+    attachments = host.attachments(str(text))
+    if attachments is None:
+        raise uncheckable("this release of Hermes does not tell which files its `MEDIA:` tags attach")
+    return {**args, "text": text, **({"attachments": attachments} if attachments else {})}
 
 
 def _patch(args: dict[str, Any]) -> dict[str, Any]:
