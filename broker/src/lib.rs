@@ -9,7 +9,7 @@ pub mod keys;
 pub mod ledger;
 mod log;
 pub mod maintenance;
-mod narrate;
+
 mod policy_file;
 mod serve;
 mod service_accounts;

@@ -8,7 +8,7 @@ use countersign_proto::bus::NatsError;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{Api, ListenError, Listener, in_process};
+use crate::api::{Api, Door, ListenError, Listener, in_process};
 use crate::bus::Publisher;
 use crate::declared_tokens;
 use crate::home::{Home, HomeError, has_diverged, has_lost_its_store};
@@ -16,7 +16,7 @@ use crate::keys::Keyring;
 use crate::ledger::{self, BeginEpoch, Head, Op, Origin, RaiseVersion, RegisterKey};
 use crate::log::cluster::{ClusterError, Link, Membership};
 use crate::log::{Log, LogError, keep_time};
-use crate::narrate::narrate;
+
 use crate::policy_file::{ActivateError, PolicyFile, Validated};
 use crate::service_accounts::{ServiceAccounts, SourceError};
 use crate::settings::Settings;
@@ -133,15 +133,17 @@ impl Broker {
         }
         let (own_log, retention, own_published) = (log.clone(), settings.retention, published.clone());
         tasks.spawn(log.clone().whenever_steward(move || keep_time(own_log.clone(), retention, own_published.clone())));
-        tasks.spawn(narrate(log.clone()));
-        tasks.spawn(telemetry::measure(log.clone(), has_bus.then(|| published.clone())));
+        tasks.spawn(telemetry::follow(log.clone()));
+        telemetry::measure(&log, has_bus.then(|| published.clone()));
 
         if let Some(accounts) = &service_accounts {
             tasks.spawn(accounts.clone().keep_fresh());
         }
         home.announce(listener.url())?;
         let folder = home.folder().to_string_lossy().into_owned();
+        let sequence_at_start = log.current().await?.head.sequence;
         let api = Arc::new(Api {
+            sequence_at_start,
             log,
             keys,
             settings,
@@ -161,14 +163,14 @@ impl Broker {
 
     /// For a client in this process.
     pub fn channel(&self) -> tonic::transport::Channel {
-        in_process(self.api.router())
+        in_process(Door::new(&self.api, axum::Router::new()))
     }
 
     /// Serves the API, and `pages` beside it, until `shutdown` or until the store fails.
     pub async fn run(mut self, pages: axum::Router, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
         let stopping = self.api.stopping.clone();
         tracing::info!(url = self.url(), "serving");
-        let serving = tokio::spawn(self.listener.serve(self.api.router().merge(pages), stopping.clone()));
+        let serving = tokio::spawn(self.listener.serve(Door::new(&self.api, pages), stopping.clone()));
         let halted = tokio::select! {
             () = shutdown => None,
             ended = self.writer.ended() => Some(ended),

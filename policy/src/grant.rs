@@ -13,7 +13,7 @@ const CONDITION_BYTES_MAX: usize = 4000;
 
 enum Reach<'a> {
     /// The parsed form of a command.
-    Command(String),
+    Command(&'a str),
     Paths(Vec<(Access, &'a Path)>),
     Action,
 }
@@ -29,7 +29,10 @@ impl Judgement {
             ("shell", Some(command))
                 if command.len() <= action.shell_bytes_max && crate::tools::has_only_remarks(action) =>
             {
-                shell::parsed_form(command).map_or(Reach::Action, Reach::Command)
+                self.parsed_command
+                    .get_or_init(|| shell::parsed_form(command))
+                    .as_deref()
+                    .map_or(Reach::Action, Reach::Command)
             }
             ("write_file" | "patch", _) if !is_opaque() && !is_conditional => {
                 let paths = self.findings.iter().filter_map(|finding| match &finding.effect.kind {

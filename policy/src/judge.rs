@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::sync::OnceLock;
 
 use crate::effect::{Access, Effect, Kind, Standing};
 use crate::file::{Mode, Preset};
@@ -46,6 +47,8 @@ pub struct Judgement {
     pub messages: Vec<String>,
     pub(crate) findings: Vec<Finding>,
     pub(crate) context: Context,
+    /// The card and the grant both need it.
+    pub(crate) parsed_command: OnceLock<Option<String>>,
 }
 
 /// One effect, judged.
@@ -105,8 +108,18 @@ impl Policy {
             // The floor has not been checked, so not even a person may let this through.
             let (rules, messages) =
                 (vec![preset::OPAQUE.to_owned()], vec!["This action could not be judged.".to_owned()]);
-            let (verdict, context) = (Verdict::Deny, asker.context);
-            return Judgement { verdict, floor: false, bypass: None, rules, messages, findings: Vec::new(), context };
+            let (verdict, context, findings, parsed_command) =
+                (Verdict::Deny, asker.context, Vec::new(), OnceLock::new());
+            return Judgement {
+                verdict,
+                floor: false,
+                bypass: None,
+                rules,
+                messages,
+                findings,
+                context,
+                parsed_command,
+            };
         };
         let strictest = findings.iter().map(|finding| finding.verdict).max().unwrap_or(Verdict::Ask);
         let grounds =
@@ -127,6 +140,7 @@ impl Policy {
             floor: strictest == Verdict::Deny && grounds().any(|ground| ground.source == Source::Floor),
             messages: messages.into_iter().cloned().collect(),
             context: asker.context,
+            parsed_command: OnceLock::new(),
             bypass,
             rules,
             findings,

@@ -56,16 +56,21 @@ const SERVICES_WITH_LOGINS: &str =
     "DATABASE DB POSTGRES POSTGRESQL PG MYSQL MONGO MONGODB REDIS AMQP RABBITMQ BROKER SMTP JDBC CONNECTION";
 const SCHEMES: [&str; 5] = ["bearer ", "basic ", "token ", "bot ", "digest "];
 const QUOTED_BYTES_MAX: usize = 4096;
+const SHORT_BYTES_MAX: usize = 1024;
 
 #[expect(clippy::expect_used, reason = "the patterns are constants, and every test of masking compiles them")]
 fn compile(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-static SHAPED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    let tokens = format!(r"(?-u:\b)((?:{}))", TOKEN_SHAPES.join("|"));
-    SETTINGS.into_iter().chain([tokens.as_str()]).map(compile).collect()
-});
+fn shapes() -> impl Iterator<Item = String> {
+    SETTINGS.into_iter().map(str::to_owned).chain([format!(r"(?-u:\b)((?:{}))", TOKEN_SHAPES.join("|"))])
+}
+
+static SHAPED: LazyLock<Vec<Regex>> = LazyLock::new(|| shapes().map(|shape| compile(&shape)).collect());
+/// Most text holds no secret, and one pass shows that. In long text each pattern is faster by itself.
+static ANY_SHAPE: LazyLock<Regex> =
+    LazyLock::new(|| compile(&format!("(?:{})", Vec::from_iter(shapes()).join(")|(?:"))));
 /// A name, then what joins it to a value: `=`, `:`, or for a flag a space.
 static NAMED: LazyLock<Regex> = LazyLock::new(|| {
     compile(
@@ -100,8 +105,10 @@ pub(crate) fn may_hold_secret(name: &str) -> bool {
 /// The ranges to hide, sorted and apart.
 pub(crate) fn secrets(text: &str) -> Vec<Range<usize>> {
     let mut found: Vec<Range<usize>> = Vec::new();
-    for pattern in SHAPED.iter() {
-        found.extend(pattern.captures_iter(text).filter_map(|groups| Some(groups.get(1)?.range())));
+    if text.len() > SHORT_BYTES_MAX || ANY_SHAPE.is_match(text) {
+        found.extend(
+            SHAPED.iter().flat_map(|shape| shape.captures_iter(text)).filter_map(|groups| Some(groups.get(1)?.range())),
+        );
     }
     named_values(text, &mut found);
     private_keys(text, &mut found);

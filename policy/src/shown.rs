@@ -19,7 +19,8 @@ impl Shown {
 
     /// One line: newlines are made visible too.
     pub fn line(text: &str) -> Shown {
-        Shown(Shown::text(text).0.replace('\n', "⏎").replace('\t', " "))
+        let shown = Shown::text(text);
+        if shown.0.contains(['\n', '\t']) { Shown(shown.0.replace('\n', "⏎").replace('\t', " ")) } else { shown }
     }
 
     pub fn as_str(&self) -> &str {
@@ -29,6 +30,9 @@ impl Shown {
     /// Also says where the `marks` of `text`, which are sorted and apart, lie in the result.
     pub(crate) fn marked(text: &str, marks: &[Range<usize>]) -> (Shown, Vec<Range<usize>>) {
         let mut secrets = mask::secrets(text).into_iter().peekable();
+        if secrets.peek().is_none() && marks.is_empty() && !text.contains(is_hidden) {
+            return (Shown(text.to_owned()), Vec::new());
+        }
         let mut edges = marks.iter().flat_map(|mark| [mark.start, mark.end]).peekable();
         let (mut out, mut moved) = (String::with_capacity(text.len()), Vec::new());
         for (at, c) in text.char_indices() {

@@ -1,18 +1,18 @@
 //! The calls that an agent makes: submit, claim, report and cancel.
 
 use countersign_policy::{Action, Judgement, Policy};
-use countersign_proto::v1::{self, Basis, State};
+use countersign_proto::v1::{self, Basis, Context, Role, State};
 use prost::Message;
 
 use super::job_asking::JobAsking;
 use super::sealed::Brief;
 use super::{Api, ApiError, Call, Reply, input, judge, notice, policy_of, requests};
-use crate::keys::{Digested, Sealing, Sha256};
+use crate::keys::{Digested, Sealed, Sealing, Sha256};
 use crate::ledger::{
-    AllowedByRule, Asker, Asking, Cancel, Claim, Handling, Hold, KeyDigests, Origin, Outcome, Report, Ruling, Submit,
-    Submitted,
+    AllowedByRule, Asker, Asking, Cancel, Claim, Handling, Hold, KeyDigests, Origin, Outcome, Report, Request, Ruling,
+    Submit, Submitted, Terms,
 };
-use crate::log::Committed;
+use crate::log::{Committed, View};
 use crate::settings::Audit;
 
 const ATTEMPT_LENGTH_MIN: usize = 16;
@@ -173,24 +173,43 @@ impl Api {
         let Committed { answer, cursor } = self
             .commit_judged(call, 0, |view, policy| {
                 let request = requests::find(view, call, id)?;
-                let asker = Asker { context: judge::context_of(call, request.asker.context), ..request.asker.clone() };
-                let (judgement, digests) = judge::sized(bytes, || {
-                    (self.judge(call, policy, &action, &asker, false), self.action_digests(&action, job.as_ref()))
-                });
-                let brief = Brief { messages: judgement.messages.clone(), ..self.open_brief(&request)? };
-                Ok(Claim {
-                    id,
-                    action: digests,
-                    attempt: Sha256::of(&[input.attempt.as_bytes()]),
-                    ruling: judge::ruling(&judgement, || {
-                        judge::ledger_terms(&policy.terms(&asker.agent, &judgement.rules), &asker)
-                    }),
-                    brief: self.keys.seal(Sealing::Brief, &request.fingerprint.card.0, &brief)?,
-                    rules: judgement.rules,
-                })
+                let (ruling, grounds) = if self.ruling_stands(call, view, &request) {
+                    let terms = policy.terms(&request.asker.agent, &request.rules);
+                    (Ruling::Ask(Box::new(judge::ledger_terms(&terms, &request.asker))), None)
+                } else {
+                    let (ruling, grounds) = judge::sized(bytes, || self.judge_again(call, policy, &action, &request))?;
+                    (ruling, Some(grounds))
+                };
+                let action = judge::sized(bytes, || self.action_digests(&action, job.as_ref()));
+                Ok(Claim { id, action, attempt: Sha256::of(&[input.attempt.as_bytes()]), ruling, grounds })
             })
             .await?;
         Ok(v1::ClaimResponse { permitted: true, request: Some(self.present(&answer)?), cursor: Some(cursor) })
+    }
+
+    /// Judging is pure, so the same action, asker and policy give the same ruling, and the ledger checks that
+    /// the action is the same. A job may claim at another site than it asked at.
+    fn ruling_stands(&self, call: &Call, view: &View, request: &Request) -> bool {
+        request.policy_generation == view.head.policy_generation
+            && request.id.number > self.sequence_at_start
+            && request.stage.state().is_open()
+            && call.caller.role == Role::Agent
+            && request.asker.context != Context::Cron
+    }
+
+    fn judge_again(
+        &self,
+        call: &Call,
+        policy: &Policy,
+        action: &Action,
+        request: &Request,
+    ) -> Reply<(Ruling<Terms>, (Vec<String>, Sealed))> {
+        let asker = Asker { context: judge::context_of(call, request.asker.context), ..request.asker.clone() };
+        let judgement = self.judge(call, policy, action, &asker, false);
+        let ruling =
+            judge::ruling(&judgement, || judge::ledger_terms(&policy.terms(&asker.agent, &judgement.rules), &asker));
+        let brief = Brief { messages: judgement.messages, ..self.open_brief(request)? };
+        Ok((ruling, (judgement.rules, self.keys.seal(Sealing::Brief, &request.fingerprint.card.0, &brief)?)))
     }
 
     pub(super) async fn report(&self, call: &Call, input: v1::ReportRequest) -> Reply<v1::ReportResponse> {

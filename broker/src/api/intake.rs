@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use axum::body::{Body, Bytes};
-use axum::extract::Request;
-use axum::http::header;
+use axum::body::Body;
+use axum::http::{HeaderMap, header};
 use countersign_proto::v1::{Reason, Role};
 use futures_util::TryStreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -52,16 +51,22 @@ impl Intake {
         Arc::new(Self { message_bytes_max, shares: Mutex::default() })
     }
 
-    /// Hands the request back with its whole body in memory. Hold the room until the call is answered.
-    pub async fn read(self: &Arc<Self>, call: &Call, rpc: &str, request: Request) -> Reply<(Request, Option<Room>)> {
-        if request.uri().path().starts_with("/grpc.reflection.") {
-            return Ok((request, None));
+    /// Hands the body back, whole and in memory. Hold the room until the call is answered.
+    pub async fn read(
+        self: &Arc<Self>,
+        call: &Call,
+        path: &str,
+        headers: &HeaderMap,
+        body: Body,
+    ) -> Reply<(Body, Option<Room>)> {
+        if path.starts_with("/grpc.reflection.") {
+            return Ok((body, None));
         }
-        if request.headers().get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
             return Err(ApiError::invalid("the body must not be compressed"));
         }
-        let (bytes_max, limit) = self.limit(call, rpc, request.uri().path().starts_with("/v1/"));
-        let (parts, body) = request.into_parts();
+        let rpc = path.rsplit('/').next().unwrap_or_default();
+        let (bytes_max, limit) = self.limit(call, rpc, path.starts_with("/v1/"));
         let mut room = Room { intake: self.clone(), token: call.caller.token.0, bytes: 0, _turn: None };
         room.fit(0)?;
 
@@ -83,7 +88,7 @@ impl Intake {
         }
         // A fleet may wait under one token, and a waiter holds next to nothing.
         let room = (rpc != "Wait" || whole.len() > CALL_BYTES).then_some(room);
-        Ok((Request::from_parts(parts, Body::from(Bytes::from(whole))), room))
+        Ok((Body::from(whole), room))
     }
 
     fn limit(&self, call: &Call, rpc: &str, is_json: bool) -> (usize, &'static str) {

@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use hyper_util::service::TowerToHyperService;
+
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,6 +19,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
 
+use super::Door;
+use super::gathering::Gathering;
 use crate::settings::{Settings, Tls};
 
 const HANDSHAKE_MAX: Duration = Duration::from_secs(10);
@@ -68,13 +69,12 @@ impl Listener {
     }
 
     /// Once `stopping` is cancelled, lets the calls in progress finish and returns.
-    pub async fn serve(self, router: Router, stopping: CancellationToken) {
-        let router = router.with_state(());
+    pub async fn serve(self, door: Door, stopping: CancellationToken) {
         let connections = GracefulShutdown::new();
         while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
             match accepted {
                 Ok((stream, _)) => {
-                    let serving = connect(stream, self.tls.clone(), router.clone(), connections.watcher());
+                    let serving = connect(stream, self.tls.clone(), door.clone(), connections.watcher());
                     tokio::spawn(async {
                         serving.await.inspect_err(|error| tracing::debug!("a connection ended: {error}"))
                     });
@@ -94,40 +94,40 @@ impl Listener {
 }
 
 /// A way to the API that needs no socket, so no certificate either. Tokens are checked as on the port.
-pub fn in_process(router: Router) -> Channel {
+pub fn in_process(door: Door) -> Channel {
     let connect = move |_| {
-        let ((near, far), service) = (tokio::io::duplex(64 << 10), TowerToHyperService::new(router.clone()));
+        let ((near, far), door) = (tokio::io::duplex(64 << 10), door.clone());
         tokio::spawn(async {
             let mut http = auto::Builder::new(TokioExecutor::new());
             http.http2().max_concurrent_streams(STREAMS_MAX);
-            http.serve_connection(TokioIo::new(far), service).await
+            http.serve_connection(TokioIo::new(far), door).await
         });
         std::future::ready(io::Result::Ok(TokioIo::new(near)))
     };
     Endpoint::from_static("http://broker").connect_with_connector_lazy(tower::service_fn(connect))
 }
 
-async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, watcher: Watcher) -> Result<(), Failure> {
+async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, door: Door, watcher: Watcher) -> Result<(), Failure> {
     stream.set_nodelay(true)?;
     match tls {
-        Some(tls) => speak_http(tokio::time::timeout(HANDSHAKE_MAX, tls.accept(stream)).await??, router, watcher).await,
+        Some(tls) => speak_http(tokio::time::timeout(HANDSHAKE_MAX, tls.accept(stream)).await??, door, watcher).await,
         None => {
             // Until its first byte a connection is neither protocol, so neither's time-out covers it.
             tokio::time::timeout(HANDSHAKE_MAX, stream.readable()).await??;
-            speak_http(stream, router, watcher).await
+            speak_http(stream, door, watcher).await
         }
     }
 }
 
 async fn speak_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    router: Router,
+    door: Door,
     watcher: Watcher,
 ) -> Result<(), Failure> {
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new());
     http.http2().timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(STREAMS_MAX);
-    watcher.watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))).await
+    watcher.watch(http.serve_connection(TokioIo::new(Gathering::new(stream)), door)).await
 }
 
 fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ListenError> {

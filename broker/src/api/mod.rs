@@ -5,8 +5,10 @@ mod admin;
 mod asking;
 mod auth;
 mod backup;
+mod door;
 mod error;
 mod events;
+mod gathering;
 mod input;
 mod intake;
 mod job_asking;
@@ -42,6 +44,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::auth::Call;
 pub use self::auth::{new_secret, token_hash};
+pub use self::door::Door;
 use self::error::{ApiError, Reply};
 pub use self::input::is_label;
 pub use self::listener::{ListenError, Listener, in_process};
@@ -67,6 +70,8 @@ pub struct Api {
     pub policy_path: Option<PathBuf>,
     /// The last event that NATS is known to hold.
     pub published: Arc<AtomicU64>,
+    /// Requests up to here may have been judged by an earlier version.
+    pub sequence_at_start: u64,
     pub stopping: CancellationToken,
 }
 

@@ -31,14 +31,18 @@ impl Api {
     }
 
     pub(super) async fn wait(&self, call: &Call, input: v1::WaitRequest) -> Reply<v1::WaitResponse> {
-        let id = input::request_id(&input.id)?;
+        let id = self.request_id(&input.id).await?;
         let timeout = input::duration("timeout", input.timeout)?.unwrap_or(WAIT_DEFAULT).min(WAIT_MAX);
-        self.view_at(input.min_cursor).await?;
         // Registered before the read, so that a change between the two is not missed.
         let waiter = self.log.waiter(id.number);
+        let mut was_woken = false;
         if find(&*self.log.view()?, call, id)?.stage.is_pending() {
             let woken = self.log.while_current(tokio::time::timeout(timeout, waiter.woken()));
-            let _woken_or_timed_out = self.stopping.run_until_cancelled(woken).await.ok_or(LogError::Stopped)??;
+            was_woken = self.stopping.run_until_cancelled(woken).await.ok_or(LogError::Stopped)??.is_ok();
+        }
+        // Catching up costs a cluster a message, and a wait that saw its request change has no need to.
+        if !was_woken || input.min_cursor.is_some() {
+            self.view_at(input.min_cursor).await?;
         }
         let view = self.log.view()?;
         call.still_stands(&view)?;

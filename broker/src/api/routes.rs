@@ -16,7 +16,8 @@ use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use tonic::Status;
 use tracing::Instrument;
 
-use super::transport::{call_of, json_input};
+use super::door::call_of;
+use super::transport::json_input;
 use super::{Api, Reply};
 
 const ANYONE: &[Role] = &[Agent, Cron, Person, Gateway, Auditor, Admin];

@@ -1,4 +1,4 @@
-//! gRPC and JSON on one router, behind one check of the token.
+//! The router: gRPC and JSON behind one check of the token, and the health checks beside them.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,41 +6,40 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{Extensions, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use countersign_proto::v1::Reason;
 use countersign_proto::v1::admin_service_server::AdminServiceServer;
-use countersign_proto::v1::approval_service_server::ApprovalServiceServer;
+
+use countersign_proto::DESCRIPTORS;
 use countersign_proto::v1::operations_service_server::OperationsServiceServer;
 use countersign_proto::v1::worker_service_server::WorkerServiceServer;
-use countersign_proto::{DESCRIPTORS, REASON_METADATA, Word};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use tonic::Status;
 use tonic::service::Routes;
-use tonic::{Code, Status};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use super::intake::Intake;
+use super::door::{Guard, call_of, is_grpc, require_token};
 use super::routes::{Grpc, admin_json, approval_json, operations_json, worker_json};
-use super::{Api, ApiError, Call, Reply};
+use super::{Api, ApiError, Reply};
 use crate::policy_file::POLICY_BYTES_MAX;
 
 /// For health checks and reflection, whose messages hold one name.
 const NAME_BYTES_MAX: usize = 1024;
 
 impl Api {
-    pub fn router(self: &Arc<Self>) -> Router {
+    pub(super) fn router(self: &Arc<Self>, guard: Arc<Guard>) -> Router {
         let (grpc, bytes_max) = (Grpc(self.clone()), self.message_bytes_max());
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let mut services = Routes::new(ApprovalServiceServer::new(grpc.clone()).max_decoding_message_size(bytes_max))
-            .add_service(AdminServiceServer::new(grpc.clone()).max_decoding_message_size(bytes_max))
+        let mut services = Routes::new(AdminServiceServer::new(grpc.clone()).max_decoding_message_size(bytes_max))
             .add_service(OperationsServiceServer::new(grpc.clone()))
             .add_service(WorkerServiceServer::new(grpc));
         match (reflection().build_v1(), reflection().build_v1alpha()) {
@@ -64,7 +63,7 @@ impl Api {
         services
             .into_axum_router()
             .merge(json.with_state(self.clone()))
-            .route_layer(middleware::from_fn_with_state((self.clone(), Intake::new(bytes_max)), require_token))
+            .route_layer(middleware::from_fn_with_state(guard, require_token))
             .merge(health)
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness).with_state(self.clone()))
@@ -73,55 +72,12 @@ impl Api {
 
     /// Room for the largest action or policy with the other fields beside it, and for one that is
     /// a little too large to be refused by the limit's name.
-    fn message_bytes_max(&self) -> usize {
+    pub(super) fn message_bytes_max(&self) -> usize {
         self.settings.limits.action_bytes + POLICY_BYTES_MAX + (64 << 10)
     }
 }
 
-/// Runs before the body is read, so a stranger cannot make the broker buffer one.
-async fn require_token(State((api, intake)): State<(Arc<Api>, Arc<Intake>)>, request: Request, next: Next) -> Response {
-    let rpc = request.uri().path().rsplit('/').next().unwrap_or_default().to_owned();
-    let mut call = api.authenticate(request.headers(), &rpc);
-    // Another broker may have made the token a moment ago.
-    if call.is_err() && request.headers().contains_key(header::AUTHORIZATION) && api.log.view().is_ok() {
-        let caught_up = api.log.catch_up().await;
-        call = caught_up.map_err(Into::into).and_then(|()| api.authenticate(request.headers(), &rpc));
-    }
-    match call {
-        Ok(call) => match (is_grpc(&request), intake.read(&call, &rpc, request).await) {
-            (_, Ok((mut request, _room))) => {
-                request.extensions_mut().insert(call);
-                blame_undecodable(next.run(request).await)
-            }
-            (true, Err(error)) => Status::from(error).into_http(),
-            (false, Err(error)) => error.into_response(),
-        },
-        Err(error) => {
-            tracing::info!(reason = error.reason.word(), "a call was turned away");
-            if is_grpc(&request) {
-                Status::from(error).into_http()
-            } else {
-                ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
-            }
-        }
-    }
-}
-
-/// tonic calls a message that it cannot decode an internal error. The broker's own have a reason.
-fn blame_undecodable(response: Response) -> Response {
-    match Status::from_header_map(response.headers()) {
-        Some(status) if status.code() == Code::Internal && !status.metadata().contains_key(REASON_METADATA) => {
-            Status::from(ApiError::invalid(status.message())).into_http()
-        }
-        _ => response,
-    }
-}
-
-pub fn call_of(extensions: &mut Extensions) -> Reply<Call> {
-    extensions.remove().ok_or_else(|| ApiError::new(Reason::Unauthenticated, "this call was not authenticated"))
-}
-
-/// An empty body is the empty message. [`Intake`] has bounded it.
+/// An empty body is the empty message. The intake has bounded it.
 pub async fn json_input<T: DeserializeOwned + Default>(request: Request) -> Reply<T> {
     let body = axum::body::to_bytes(request.into_body(), usize::MAX).await.map_err(ApiError::invalid)?;
     match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body) {
@@ -170,8 +126,4 @@ async fn not_found(request: Request) -> Response {
     }
     ApiError::new(Reason::NotFound, "there is no such route; calls are POST /v1/<Call>, such as /v1/Submit")
         .into_response()
-}
-
-fn is_grpc(request: &Request) -> bool {
-    request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }

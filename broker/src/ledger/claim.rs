@@ -14,8 +14,8 @@ pub struct Claim {
     /// The action, judged again.
     pub ruling: Ruling<Terms>,
     /// The rules behind that ruling and what they say, for the request to keep if it is now refused.
-    pub rules: Vec<String>,
-    pub brief: Sealed,
+    /// `None` if they are the ones that it has.
+    pub grounds: Option<(Vec<String>, Sealed)>,
 }
 
 impl Claim {
@@ -36,7 +36,9 @@ impl Claim {
                 Ok(request)
             }
             (Stage::Approved { .. }, Some(cause)) => {
-                (request.rules, request.brief) = (self.rules, self.brief);
+                if let Some(grounds) = self.grounds {
+                    (request.rules, request.brief) = grounds;
+                }
                 ledger.advance_as_caller(&mut request, Stage::Refused(cause))?;
                 Err(Rejection::NotApproved(Box::new(request)).into())
             }

@@ -1,9 +1,12 @@
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::queue::Gathered;
 use super::{Queue, Replica};
 use crate::ledger::{self, Command, Entry, Head, Op, Origin, Transition};
 use crate::store::{Store, StoreError};
+
+/// After this long with nothing to write, the journal is emptied into the store.
+const REST_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Writer {
     pub(super) queue: Queue,
@@ -14,21 +17,25 @@ impl Writer {
     /// Blocks until the log is stopped, or a commit fails. After a failure nothing is known of the
     /// file, so the broker must end.
     pub fn run_alone(self) -> Result<(), StoreError> {
-        let durations = crate::telemetry::commit_duration();
+        let (store, durations) = (&self.replica.store, crate::telemetry::commit_duration());
+        let mut journal = store.journal()?;
         loop {
-            let Gathered { commands, callers, is_last } = self.queue.gather(None);
-            if !commands.is_empty() {
+            let rest_at = journal.is_in_use().then(|| Instant::now() + REST_AFTER);
+            let Gathered { commands, callers, is_last } = self.queue.gather(rest_at);
+            if commands.is_empty() {
+                store.rest(&mut journal)?;
+            } else {
                 let (time, start) = (SystemTime::now().into(), Instant::now());
                 let entries = commands.into_iter().map(|command| Entry { time, command });
                 let Transition { head, answers, moved } =
-                    self.replica.store.commit(|tables| ledger::apply(tables, entries))?;
+                    store.commit_through(&mut journal, |tables| ledger::apply(tables, entries))?;
                 durations.record(start.elapsed().as_secs_f64(), &[]);
                 tracing::trace!(commands = answers.len(), sequence = head.sequence, "committed");
                 self.replica.show(&moved, None)?;
                 callers.answer(answers, head.cursor());
             }
             if is_last {
-                return Ok(());
+                return store.rest(&mut journal);
             }
         }
     }

@@ -6,6 +6,7 @@ use std::ops::Bound::Unbounded;
 
 use ring::digest::{Context, SHA256};
 
+use super::journal::Change;
 use super::{FORMAT, Order, Read, Shelf, Snapshot, Store, StoreError};
 
 /// How a backup of any format begins.
@@ -70,10 +71,8 @@ pub fn read(input: impl io::Read, store: &Store) -> Result<(), ArchiveError> {
             rows.extend(row);
         }
         store.commit(|batch| {
-            rows.iter().try_for_each(|row| {
-                batch.shelf_mut(row.shelf)?.insert(row.key.as_slice(), row.value.as_slice())?;
-                Ok(())
-            })
+            rows.iter()
+                .try_for_each(|row| batch.change(Change { shelf: row.shelf, key: &row.key, value: Some(&row.value) }))
         })?;
     }
     let sum = input.sum.clone().finish();

@@ -2,6 +2,7 @@ use std::ops::Bound;
 
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 
+use super::journal::{Change, Changes};
 use super::{Order, StoreError};
 
 type Bytes = &'static [u8];
@@ -34,7 +35,11 @@ impl Shelf {
     }
 }
 
-pub struct Shelves<T>(Vec<T>);
+pub struct Shelves<T> {
+    trees: Vec<T>,
+    changes: Changes,
+}
+
 pub type Snapshot = Shelves<ReadOnlyTable<Bytes, Bytes>>;
 pub type Batch<'t> = Shelves<redb::Table<'t, Bytes, Bytes>>;
 
@@ -42,11 +47,13 @@ impl<T> Shelves<T> {
     fn open_each(
         open: impl Fn(TableDefinition<'_, Bytes, Bytes>) -> Result<T, redb::TableError>,
     ) -> Result<Self, StoreError> {
-        Ok(Self(Shelf::ALL.iter().map(|shelf| open(TableDefinition::new(shelf.name()))).collect::<Result<_, _>>()?))
+        let trees =
+            Shelf::ALL.iter().map(|shelf| open(TableDefinition::new(shelf.name()))).collect::<Result<_, _>>()?;
+        Ok(Self { trees, changes: Changes::default() })
     }
 
     fn shelf(&self, shelf: Shelf) -> Result<&T, StoreError> {
-        self.0.get(shelf as usize).ok_or(StoreError::Damaged(shelf.name()))
+        self.trees.get(shelf as usize).ok_or(StoreError::Damaged(shelf.name()))
     }
 }
 
@@ -57,23 +64,34 @@ impl Snapshot {
 }
 
 impl<'t> Batch<'t> {
-    pub(super) fn open(transaction: &'t WriteTransaction) -> Result<Self, StoreError> {
-        Self::open_each(|definition| transaction.open_table(definition))
+    pub(super) fn open(transaction: &'t WriteTransaction, changes: Changes) -> Result<Self, StoreError> {
+        Ok(Self { changes, ..Self::open_each(|definition| transaction.open_table(definition))? })
     }
 
-    pub(super) fn shelf_mut(&mut self, shelf: Shelf) -> Result<&mut redb::Table<'t, Bytes, Bytes>, StoreError> {
-        self.0.get_mut(shelf as usize).ok_or(StoreError::Damaged(shelf.name()))
+    /// The one way to write, so that the journal misses nothing.
+    pub(super) fn change(&mut self, change: Change<'_>) -> Result<(), StoreError> {
+        let tree = self.trees.get_mut(change.shelf as usize).ok_or(StoreError::Damaged(change.shelf.name()))?;
+        match change.value {
+            Some(value) => tree.insert(change.key, value)?,
+            None => tree.remove(change.key)?,
+        };
+        self.changes.note(change);
+        Ok(())
+    }
+
+    pub(super) fn into_changes(self) -> Changes {
+        self.changes
     }
 }
 
 pub trait Read {
-    fn get(&self, shelf: Shelf, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+    fn get<V>(&self, shelf: Shelf, key: &[u8], read: impl FnOnce(&[u8]) -> V) -> Result<Option<V>, StoreError>;
     fn rows(&self, shelf: Shelf, bounds: (Bound<&[u8]>, Bound<&[u8]>), order: Order) -> Result<Rows<'_>, StoreError>;
 }
 
 impl<T: ReadableTable<Bytes, Bytes>> Read for Shelves<T> {
-    fn get(&self, shelf: Shelf, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self.shelf(shelf)?.get(key)?.map(|value| value.value().to_vec()))
+    fn get<V>(&self, shelf: Shelf, key: &[u8], read: impl FnOnce(&[u8]) -> V) -> Result<Option<V>, StoreError> {
+        Ok(self.shelf(shelf)?.get(key)?.map(|value| read(value.value())))
     }
 
     fn rows(&self, shelf: Shelf, bounds: (Bound<&[u8]>, Bound<&[u8]>), order: Order) -> Result<Rows<'_>, StoreError> {

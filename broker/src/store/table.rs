@@ -4,6 +4,7 @@ use std::ops::Bound;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::journal::Change;
 use super::{Batch, Read, Shelf, StoreError};
 
 #[derive(Clone, Copy)]
@@ -93,7 +94,7 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
 
     pub fn get(&self, tables: &impl Read, key: impl Key) -> Result<Option<V>, StoreError> {
         let key = self.key(key);
-        tables.get(self.shelf, &key)?.map(|stored| self.decode(&key, &stored)).transpose()
+        tables.get(self.shelf, &key, |stored| self.decode(&key, stored))?.transpose()
     }
 
     /// For a record that another one refers to.
@@ -103,16 +104,14 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
 
     pub fn put(&self, batch: &mut Batch<'_>, key: impl Key, record: &V) -> Result<(), StoreError> {
         let key = self.key(key);
-        let mut stored = Vec::with_capacity(512);
+        let mut stored = Vec::with_capacity(1024);
         rmp_serde::encode::write(&mut stored, record).map_err(|_| self.damaged())?;
         stored.extend(checksum(&key, &stored));
-        batch.shelf_mut(self.shelf)?.insert(key.as_slice(), stored.as_slice())?;
-        Ok(())
+        batch.change(Change { shelf: self.shelf, key: &key, value: Some(&stored) })
     }
 
     pub fn remove(&self, batch: &mut Batch<'_>, key: impl Key) -> Result<(), StoreError> {
-        batch.shelf_mut(self.shelf)?.remove(self.key(key).as_slice())?;
-        Ok(())
+        batch.change(Change { shelf: self.shelf, key: &self.key(key), value: None })
     }
 
     /// The first `limit` records whose keys start with `prefix`.

@@ -6,16 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use countersign_proto::Word;
 use countersign_proto::time::system_time;
-use countersign_proto::v1::{Cursor, Event, EventKind, SlotState};
+use countersign_proto::v1::{Event, EventKind, SlotState};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, Meter};
 
-use crate::ledger::{Backlog, RequestId, StoredEvent, tables};
+use crate::ledger::{Backlog, RequestId, tables};
 use crate::log::{Log, View};
 
-const BATCH: usize = 1024;
-/// Lets events gather, so that counting does not wake for each commit.
-const PAUSE: Duration = Duration::from_millis(100);
 const PLATFORMS: [&str; 5] = ["slack", "telegram", "feishu", "discord", "webhook"];
 
 type Reading = Box<dyn Fn(&View) -> Option<f64> + Send + Sync>;
@@ -35,8 +32,8 @@ pub fn commit_duration() -> Histogram<f64> {
         .build()
 }
 
-/// Counts the events from now on, until the log ends. `published` is `None` without NATS.
-pub fn measure(log: Log, published: Option<Arc<AtomicU64>>) -> impl Future<Output = ()> {
+/// Sets up the gauges. `published` is `None` without NATS.
+pub fn measure(log: &Log, published: Option<Arc<AtomicU64>>) {
     let gauge = |name, unit, about, read: Reading| {
         let log = log.clone();
         let meter = meter();
@@ -64,17 +61,9 @@ pub fn measure(log: Log, published: Option<Arc<AtomicU64>>) -> impl Future<Outpu
     let lag =
         move |view: &View| Some(view.head.sequence.saturating_sub(published.as_ref()?.load(Ordering::Relaxed)) as f64);
     gauge("countersign.bus.lag.events", "", "Events that NATS has not acknowledged", Box::new(lag));
-
-    let (counts, start) = (Counts::new(), log.view().map(|view| view.head.cursor()));
-    async move {
-        let start = if start.is_ok() { start } else { log.current().await.map(|view| view.head.cursor()) };
-        if let Ok(start) = start {
-            counts.follow(&log, start).await;
-        }
-    }
 }
 
-struct Counts {
+pub(super) struct Counts {
     requests: Counter<u64>,
     decisions: Histogram<f64>,
     delivery_failures: Counter<u64>,
@@ -82,7 +71,7 @@ struct Counts {
 }
 
 impl Counts {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let meter = meter();
         let counter = |name, about| meter.u64_counter(name).with_description(about).build();
         let bounds = vec![1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
@@ -95,21 +84,7 @@ impl Counts {
         }
     }
 
-    async fn follow(&self, log: &Log, mut after: Cursor) {
-        while let Ok(view) = log.view_after(after).await {
-            let events = StoredEvent::after(&view.tables, after.sequence, BATCH).unwrap_or_default();
-            events.iter().for_each(|event| self.count(&view, event));
-            after = events.last().and_then(|event| event.cursor).unwrap_or(view.head.cursor());
-            drop(view);
-            if events.len() < BATCH {
-                tokio::time::sleep(PAUSE).await;
-            } else {
-                tokio::task::yield_now().await;
-            }
-        }
-    }
-
-    fn count(&self, view: &View, event: &Event) {
+    pub fn count(&self, view: &View, event: &Event) {
         use EventKind::*;
         let outcome = KeyValue::new("outcome", event.kind().word());
         match event.kind() {

@@ -169,8 +169,7 @@ impl World {
             action: self.keys.digest(Digested::Action, exact.as_bytes()),
             attempt: Sha256::of(&[&[self.random.random_range(0..3)]]),
             ruling: self.ruling(terms(action)),
-            rules: Vec::new(),
-            brief: self.sealed(),
+            grounds: Some((Vec::new(), self.sealed())),
         }
     }
 

@@ -1,0 +1,216 @@
+//! A commit to redb rewrites a path through every tree that it touches, and syncs twice. So under load a
+//! batch's changes are put on disk here, in one write, and reach redb's file at the next checkpoint.
+//!
+//! The file is a header and then records, each starting on a block. A checkpoint starts a new lap
+//! from the top, and the store names the lap that follows it, so records of other laps count for nothing.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{Shelf, StoreError};
+
+/// Bounds the work of a start after a crash.
+const LAP_BYTES_MAX: usize = 2 << 20;
+/// A sector, so that a torn write spares the record before.
+const BLOCK_BYTES: usize = 512;
+/// A record opens with its lap's number, the length of its changes, and a CRC-32 of them.
+const OPENING_BYTES: usize = 16;
+/// In place of a value's length.
+const REMOVED: u32 = u32::MAX;
+
+/// The random id in the journal's header, and the lap's own.
+pub(super) type Lap = (u64, u64);
+
+pub struct Journal {
+    file: File,
+    id: u64,
+    /// `None` while the store's file holds everything.
+    lap: Option<u64>,
+    end: usize,
+}
+
+/// What a batch did. Each change is a shelf's number, then a key and a value, each after its length in four bytes.
+#[derive(Default)]
+pub(super) struct Changes(Option<Vec<u8>>);
+
+pub(super) struct Change<'a> {
+    pub shelf: Shelf,
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+pub(super) fn path_beside(store: &Path) -> PathBuf {
+    store.with_extension("journal")
+}
+
+impl Journal {
+    /// The store must owe nothing to an earlier one.
+    pub(super) fn create(store: &Path) -> io::Result<Self> {
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path_beside(store))?;
+        let id: u64 = rand::random();
+        file.write_all_at(&id.to_be_bytes(), 0)?;
+        file.sync_all()?;
+        File::open(store.with_file_name(""))?.sync_all()?;
+        Ok(Self { file, id, lap: None, end: BLOCK_BYTES })
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.lap.is_some()
+    }
+
+    pub(super) fn blank_changes(&self) -> Changes {
+        Changes(self.lap.map(|_| Vec::with_capacity(64 << 10)))
+    }
+
+    /// Whether the changes are now on disk. If not, they need a checkpoint.
+    pub(super) fn append(&mut self, changes: Changes) -> io::Result<bool> {
+        let (Some(lap), Changes(Some(changes))) = (self.lap, changes) else { return Ok(false) };
+        let end = (self.end + OPENING_BYTES + changes.len()).next_multiple_of(BLOCK_BYTES);
+        if end > LAP_BYTES_MAX {
+            return Ok(false);
+        }
+        let (length, sum) = (changes.len() as u32, crc32fast::hash(&changes));
+        let record = [&lap.to_be_bytes()[..], &length.to_be_bytes(), &sum.to_be_bytes(), &changes].concat();
+        self.file.write_all_at(&record, self.end as u64)?;
+        self.file.sync_data()?;
+        self.end = end;
+        Ok(true)
+    }
+
+    /// For the checkpoint that is being written.
+    pub(super) fn begin_lap(&mut self) -> Lap {
+        self.end = BLOCK_BYTES;
+        (self.id, *self.lap.insert(rand::random()))
+    }
+
+    /// Follows a checkpoint that names no lap. Old cards must not outlive their retention here.
+    pub(super) fn empty(&mut self) -> io::Result<()> {
+        self.lap = None;
+        self.file.set_len(BLOCK_BYTES as u64)
+    }
+}
+
+impl Changes {
+    pub fn note(&mut self, Change { shelf, key, value }: Change<'_>) {
+        let size = key.len() + value.map_or(0, <[u8]>::len);
+        self.0.take_if(|bytes| bytes.len() + size > LAP_BYTES_MAX);
+        if let Some(bytes) = &mut self.0 {
+            bytes.push(shelf as u8);
+            for part in [Some(key), value] {
+                bytes.extend(part.map_or(REMOVED, |part| part.len() as u32).to_be_bytes());
+                bytes.extend_from_slice(part.unwrap_or_default());
+            }
+        }
+    }
+}
+
+/// The changes of a lap, in order. A crash can tear only the last record, which nobody was told of.
+pub(super) fn read(journal: &[u8], (id, lap): Lap) -> Result<Vec<Change<'_>>, StoreError> {
+    if !journal.starts_with(&id.to_be_bytes()) {
+        return Err(StoreError::Journal("is damaged, or another store's"));
+    }
+    let (mut changes, mut expected) = (Vec::new(), BLOCK_BYTES);
+    for at in (BLOCK_BYTES..journal.len()).step_by(BLOCK_BYTES) {
+        let Some(mut record) = journal.get(at..).and_then(|rest| record_of(lap, rest)) else { continue };
+        if at != expected {
+            return Err(StoreError::Journal("is damaged"));
+        }
+        expected = (at + OPENING_BYTES + record.len()).next_multiple_of(BLOCK_BYTES);
+        while !record.is_empty() {
+            changes.push(take_change(&mut record).ok_or(StoreError::Journal("is damaged"))?);
+        }
+    }
+    Ok(changes)
+}
+
+fn record_of(lap: u64, bytes: &[u8]) -> Option<&[u8]> {
+    let mut rest = bytes.strip_prefix(&lap.to_be_bytes())?;
+    let (length, sum) = (take_number(&mut rest)?, take_number(&mut rest)?);
+    rest.get(..length as usize).filter(|changes| crc32fast::hash(changes) == sum)
+}
+
+fn take_change<'a>(record: &mut &'a [u8]) -> Option<Change<'a>> {
+    let shelf = *Shelf::ALL.get(usize::from(*record.split_off_first()?))?;
+    let mut part = || match take_number(record)? {
+        REMOVED => Some(None),
+        length => record.split_off(..length as usize).map(Some),
+    };
+    Some(Change { shelf, key: part()??, value: part()? })
+}
+
+fn take_number(bytes: &mut &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::store::{Store, Table};
+
+    static NOTES: Table<String> = Table::new(Shelf::State, b'n');
+
+    /// Writes one note a commit and removes the first, then hands over the files as a crash would leave them.
+    fn crashed_after(notes: u64, note_bytes: usize) -> (tempfile::TempDir, PathBuf) {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, copy) = (folder.path().join("live.redb"), folder.path().join("crashed.redb"));
+        Store::create(&path).unwrap();
+        let store = Store::open(&path, 16 << 20).unwrap();
+        let mut journal = store.journal().unwrap();
+        for number in 0..notes {
+            let write = |batch: &mut crate::store::Batch<'_>| {
+                NOTES.remove(batch, 0)?;
+                NOTES.put(batch, number, &"x".repeat(note_bytes))
+            };
+            store.commit_through(&mut journal, write).unwrap();
+        }
+        fs::copy(&path, &copy).unwrap();
+        fs::copy(path_beside(&path), path_beside(&copy)).unwrap();
+        (folder, copy)
+    }
+
+    fn notes_in(path: &Path) -> Result<usize, StoreError> {
+        Ok(NOTES.all(&Store::open(path, 1 << 20)?.snapshot()?, ())?.len())
+    }
+
+    fn damage(store: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = fs::read(path_beside(store)).unwrap();
+        change(&mut bytes);
+        fs::write(path_beside(store), bytes).unwrap();
+    }
+
+    #[test]
+    fn every_commit_survives_a_crash_whichever_lap_it_falls_in() {
+        for (notes, note_bytes) in [(5, 10), (25, 300_000), (3, LAP_BYTES_MAX + 1)] {
+            let (_folder, store) = crashed_after(notes, note_bytes);
+            assert_eq!(notes_in(&store).unwrap(), notes as usize - 1);
+            fs::remove_file(path_beside(&store)).unwrap();
+            assert_eq!(notes_in(&store).unwrap(), notes as usize - 1);
+        }
+    }
+
+    #[test]
+    fn a_torn_last_record_is_dropped_whole() {
+        let (_folder, store) = crashed_after(5, 10);
+        damage(&store, |bytes| bytes.truncate(bytes.len() - 1));
+        assert_eq!(notes_in(&store).unwrap(), 3);
+    }
+
+    #[test]
+    fn a_lost_or_damaged_journal_is_refused() {
+        let harms: [fn(&Path); 4] = [
+            |store| fs::remove_file(path_beside(store)).unwrap(),
+            |store| damage(store, Vec::clear),
+            |store| damage(store, |bytes| bytes.fill(7)),
+            |store| damage(store, |bytes| *bytes.get_mut(2 * BLOCK_BYTES + OPENING_BYTES).unwrap() ^= 1),
+        ];
+        for harm in harms {
+            let (_folder, store) = crashed_after(5, 10);
+            harm(&store);
+            assert!(matches!(notes_in(&store), Err(StoreError::Journal(_))));
+        }
+    }
+}
