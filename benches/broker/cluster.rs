@@ -5,40 +5,40 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::{self, stream};
 use countersign_client::v1;
 use countersign_tests::{Cluster, shell};
-use futures_util::future::join_all;
+
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
+
+use crate::cycle;
+use crate::load::{self, CALLERS};
 
 const LOG: &str = "countersign-default-log";
 const FAILOVERS: usize = 3;
 
 pub async fn measure(span: Duration) -> Value {
+    let cluster = Cluster::start("", "").await;
+    let clients: Vec<_> = cluster.brokers.iter().map(|broker| (broker.agent(), broker.admin())).collect();
+    json!({ "publishes": publishes(&cluster, span).await, "cycles": cycle::rate(&clients, CALLERS, span).await })
+}
+
+pub async fn measure_failovers() -> Value {
     let mut cluster = Cluster::start("", "").await;
     let nats = cluster.jetstream().await;
-    let bare = stream::Config { name: "bare".into(), num_replicas: 3, ..Default::default() };
-    nats.create_stream(bare).await.unwrap();
-    let clients: Vec<_> = cluster.brokers.iter().map(|broker| (broker.agent(), broker.admin())).collect();
-
-    let publishes = publishes_per_second(&nats, span).await;
-    let cycles = crate::level(&clients, 64, span).await;
     let mut pauses = Vec::new();
     for _ in 0..FAILOVERS {
         pauses.push(failover(&mut cluster, &nats).await);
     }
-    json!({ "publishes_per_s": publishes, "c64": cycles, "pauses": pauses })
+    pauses.into()
 }
 
-async fn publishes_per_second(nats: &jetstream::Context, span: Duration) -> f64 {
-    let end = Instant::now() + span;
-    let publisher = async |_| {
-        let mut count = 0.0;
-        while Instant::now() < end {
-            nats.publish("bare", vec![0; 400].into()).await.unwrap().await.unwrap();
-            count += 1.0;
-        }
-        count
-    };
-    join_all((0..64).map(publisher)).await.iter().sum::<f64>() / span.as_secs_f64()
+/// 400 bytes each, acknowledged by a stream of three replicas.
+async fn publishes(cluster: &Cluster, span: Duration) -> Value {
+    let nats = cluster.jetstream().await;
+    nats.create_stream(stream::Config { name: "bare".into(), num_replicas: 3, ..Default::default() }).await.unwrap();
+    let publish = async |_, _| drop(nats.publish("bare", vec![0; 400].into()).await.unwrap().await.unwrap());
+    let rate = load::rate(CALLERS, span, publish).await;
+    nats.delete_stream("bare").await.unwrap();
+    rate
 }
 
 /// Kills the log's leader. NATS's pause ends with its first acknowledgement on that stream, and ours
