@@ -63,10 +63,10 @@ impl Rule {
     /// An allow rule must cover the whole effect. Any other matches as soon as it touches part of it.
     fn fit(&self, pattern: &Pattern, kind: &Kind, tool: &str, origin: &Origin) -> Option<Match<'_>> {
         let allows = self.verdict == Verdict::Allow;
-        let on_path = |pattern: &PathPattern, path| match allows {
-            _ if self.except.iter().any(|exception| exception.excepts(path, origin, allows)) => Fit::No,
-            true => pattern.covers(path, origin).into(),
-            false => pattern.touches(path, origin),
+        let on_path = |pattern: &PathPattern, path| {
+            let fit = if allows { pattern.covers(path, origin).into() } else { pattern.touches(path, origin) };
+            let is_excepted = || self.except.iter().any(|exception| exception.excepts(path, origin, allows));
+            if fit == Fit::No || is_excepted() { Fit::No } else { fit }
         };
         let mut words = 0;
         let fit = match (pattern, kind) {

@@ -23,6 +23,8 @@ enum Anchor {
 pub(crate) struct PathPattern {
     anchor: Anchor,
     names: Vec<String>,
+    /// A bit for each name that is `**`.
+    stars: u64,
 }
 
 impl PathPattern {
@@ -55,7 +57,8 @@ impl PathPattern {
         } else if names.len() > NAMES_MAX {
             Err("the pattern is over the limit of 60 directories")
         } else {
-            Ok(PathPattern { anchor, names })
+            let stars = names.iter().enumerate().map(|(at, name)| u64::from(name == "**") << at).sum();
+            Ok(PathPattern { anchor, names, stars })
         }
     }
 
@@ -84,7 +87,8 @@ impl PathPattern {
         let in_unstated_home = self.anchor == Anchor::Home && !origin.home.is_stated();
         let by_name =
             matches!(self.anchor, Anchor::Loose | Anchor::Anywhere) || (in_unstated_home && !self.names.is_empty());
-        if by_name && self.walk(&path.names, true, glob::matches_any_case).0 {
+        let (is_named, begun) = if by_name { self.walk(&path.names, true, glob::matches_any_case) } else { (false, 0) };
+        if is_named {
             return Fit::Yes;
         }
         let here = match self.anchor {
@@ -96,6 +100,10 @@ impl PathPattern {
             _ => self.touches_below(base, path),
         };
         let sought = || {
+            // A plain directory, as most recursive reads name, has had its walk.
+            if path.tree_from == Some(path.names.len()) && !path.has_holes() {
+                return begun > 1;
+            }
             let searching = path.tree_from.is_some_and(|depth| depth < path.names.len());
             let (found, _) = self.walk(&path.names, true, |pattern, name| aims_at(pattern, name, searching));
             found || (path.tree_from.is_some() && self.walk(path.stem(), true, |a, b| aims_at(a, b, false)).1 > 1)
@@ -138,9 +146,11 @@ impl PathPattern {
 
     /// Runs the pattern along `names`. Returns whether it matched, and else a bit for each position still reachable.
     fn walk(&self, names: &[String], anywhere: bool, fits: impl Fn(&str, &str) -> bool) -> (bool, u64) {
-        let skip_stars = |alive: u64| {
-            let stars = self.names.iter().enumerate().filter(|(_, pattern)| *pattern == "**");
-            stars.fold(alive, |alive, (at, _)| alive | (alive >> at & 1) << (at + 1))
+        let skip_stars = |mut alive: u64| {
+            while (alive & self.stars) << 1 & !alive != 0 {
+                alive |= (alive & self.stars) << 1;
+            }
+            alive
         };
         let matched = 1 << self.names.len();
         let mut alive = skip_stars(1);
@@ -150,7 +160,7 @@ impl PathPattern {
             }
             let mut next = u64::from(anywhere);
             for (at, pattern) in self.names.iter().enumerate().filter(|(at, _)| alive >> at & 1 == 1) {
-                next |= if pattern == "**" { 1 << at } else { u64::from(fits(pattern, name)) << (at + 1) };
+                next |= if self.stars >> at & 1 == 1 { 1 << at } else { u64::from(fits(pattern, name)) << (at + 1) };
             }
             alive = skip_stars(next);
         }
