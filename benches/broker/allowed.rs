@@ -16,11 +16,15 @@ use crate::load::{self, CALLERS};
 
 pub const ECHO_SERVER: &str = "echo-server";
 
+/// Each is followed by a path. Git's could be a directory, which costs more to judge.
+const COMMANDS: [&str; 4] = ["cat", "ls -l", "grep -n main", "git diff"];
+
 pub async fn measure(span: Duration) -> Value {
     let broker = Broker::with(Setup::default()).await;
     let agent = broker.agent();
     load::rate(CALLERS, span, async |caller, step| {
-        let submit = load::asking(&format!("git diff --stat src/part-{step}.rs"), caller);
+        let command = COMMANDS.get(step as usize % COMMANDS.len()).unwrap();
+        let submit = load::asking(&format!("{command} src/part-{step}.rs"), caller);
         assert!(agent.approvals().submit(submit).await.unwrap().into_inner().permitted);
     })
     .await

@@ -63,9 +63,10 @@ impl Applier {
 
     pub fn run(mut self, mut deliveries: Receiver<Delivered>) -> Result<(), ClusterError> {
         let (mut batch, durations) = (Vec::new(), crate::telemetry::commit_duration());
+        let mut journal = self.replica.store.journal()?;
         while deliveries.blocking_recv_many(&mut batch, READ_AHEAD) > 0 {
             let start = Instant::now();
-            let membership = self.replica.store.commit(|tables| {
+            let membership = self.replica.store.commit_through(&mut journal, |tables| {
                 let mut membership = Membership::read(tables)?.ok_or(StoreError::Damaged("state"))?;
                 for delivered in batch.drain(..) {
                     self.notes.apply(tables, &mut membership, &self.replica, delivered)?;
@@ -87,7 +88,7 @@ impl Applier {
             self.replica.show(&std::mem::take(&mut self.notes.moved), Some(standing))?;
             self.notes.echoes.drain(..).for_each(|echo| drop(self.echo.send(echo)));
         }
-        Ok(())
+        Ok(self.replica.store.rest(&mut journal)?)
     }
 }
 
