@@ -18,6 +18,8 @@ use crate::settings::Settings;
 use crate::telemetry::Span;
 
 const WINDOW: usize = 256;
+/// After a burst, lets the next gather: NATS takes a full window for far less than as many small ones.
+const GATHER_FOR: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// Short, because a 2.10 cluster remembers the id of a publish that it rejected, and acknowledges
@@ -110,6 +112,9 @@ impl Publisher {
             self.require_connection()?;
             self.publish(&events, &mut bookmark).await?;
             complaint.clear();
+            if (4..WINDOW).contains(&events.len()) {
+                tokio::time::sleep(GATHER_FOR).await;
+            }
         }
     }
 

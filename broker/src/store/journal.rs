@@ -192,6 +192,20 @@ mod tests {
         }
     }
 
+    /// A broker can crash and then be upgraded, so this form is read for ever.
+    #[test]
+    fn the_first_format_is_read() {
+        let changes = hex::decode("0100000001aa00000002bbcc0300000001ddffffffff").unwrap();
+        let mut journal = 7_u64.to_be_bytes().to_vec();
+        journal.resize(512, 0);
+        journal.extend(
+            [&9_u64.to_be_bytes()[..], &[0, 0, 0, 22], &crc32fast::hash(&changes).to_be_bytes(), &changes].concat(),
+        );
+        let read = read(&journal, (7, 9)).unwrap();
+        let read: Vec<_> = read.iter().map(|change| (change.shelf.name(), change.key, change.value)).collect();
+        assert_eq!(read, [("requests", &[0xaa][..], Some(&[0xbb, 0xcc][..])), ("events", &[0xdd], None)]);
+    }
+
     #[test]
     fn a_torn_last_record_is_dropped_whole() {
         let (_folder, store) = crashed_after(5, 10);

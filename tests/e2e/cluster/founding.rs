@@ -191,7 +191,8 @@ async fn a_backup_founds_the_cluster_anew_and_a_spent_approval_does_not_come_bac
 #[tokio::test]
 async fn clusters_that_are_founded_at_the_same_point_have_different_names() {
     let mut lone = Broker::launch(Setup::default()).listening().await;
-    lone.kill().await;
+    lone.process.signal(rustix::process::Signal::TERM);
+    lone.process.finish().await.exits(0);
     let store = lone.home().join("data/countersign.redb");
     let (bytes, mut names) = (fs::read(&store).unwrap(), Vec::new());
     for nats in [Nats::start().await, Nats::start().await] {

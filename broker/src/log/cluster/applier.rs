@@ -101,6 +101,12 @@ impl Notes {
         delivered: Delivered,
     ) -> Result<(), StoreError> {
         membership.pass(tables, delivered.mark, delivered.time)?;
+        tracing::debug!(
+            sequence = membership.applied,
+            time = delivered.time.0,
+            hash = hex::encode(delivered.mark.0),
+            "applying"
+        );
         let head = Head::read(tables)?;
         let Some(part) = Part::open(&delivered.message.payload, &replica.keys, &head, &membership.cluster)? else {
             tracing::warn!(
@@ -127,7 +133,15 @@ impl Notes {
             self.current_until = self.current_until.max(self.me.began + Duration::from_millis(sent_after.0) + LEASE);
             self.echoes.push(Echo { number, fate });
         } else if !matches!(fate, Fate::Void) {
-            self.testimony.insert(sender, (agrees(tables, &head, witness)?, membership.time));
+            let agrees = agrees(tables, &head, witness)?;
+            let agreed = self.testimony.insert(sender, (agrees, membership.time)).is_none_or(|(agreed, _)| agreed);
+            if agreed && !agrees {
+                tracing::warn!(
+                    event = witness.0,
+                    log_message = membership.applied,
+                    "a peer's event differs from this broker's"
+                );
+            }
         }
         Ok(())
     }
