@@ -58,7 +58,7 @@ def compare(title: str, rounds: list[Any], ours: str, name: str, theirs: str) ->
 
 def langgraph_python() -> Path:
     folder = TARGET / "peers/langgraph"
-    venv.create(folder, with_pip=True)
+    venv.create(folder, with_pip=True, symlinks=True)
     subprocess.run([folder / "bin/pip", "install", "--quiet", "-r", BASELINES / "requirements.txt"], check=True)
     return folder / "bin/python"
 
