@@ -129,6 +129,26 @@ async fn another_clusters_key_is_refused_and_a_new_key_is_rolled_out_in_two_step
 }
 
 #[tokio::test]
+async fn erasing_the_last_event_is_not_taken_for_a_difference() {
+    let nats = Nats::start().await;
+    let settings = "retention = \"1s\"\n[cluster]\nenabled = true";
+    let start = async || {
+        let setup = Setup { settings, nats: Some(&nats), files: &[("key", Cluster::KEY)], ..Setup::default() };
+        Broker::launch(setup).listening().await
+    };
+    let (steward, other) = (start().await, start().await);
+    let (agent, admin) = (other.agent(), other.admin());
+    // The steward's next heartbeat would take its word back, so the other broker has to speak first.
+    for command in ["touch a", "touch b"] {
+        agent.hold(command).await;
+        eventually("erasure", async || admin.events().await.is_empty().then_some(())).await;
+    }
+    for broker in [&other, &steward] {
+        assert_eq!(broker.admin().pending().await.unwrap().len(), 2);
+    }
+}
+
+#[tokio::test]
 async fn a_broker_whose_events_differ_stops_and_the_two_that_agree_go_on() {
     let nats = Nats::start().await;
     let healthy = [member(&nats, "").listening().await, member(&nats, "").listening().await];

@@ -116,6 +116,8 @@ impl Notes {
             return Ok(());
         };
         let Part { sender, number, sent_after, witness, .. } = part;
+        // Before the part is applied, since its own tick may erase the event that it names.
+        let agrees = sender == self.me.id || agrees(tables, &head, witness)?;
         let fate = match membership.admit(tables, part)? {
             Admission::Void => Fate::Void,
             Admission::Unfinished => Fate::Unfinished,
@@ -133,7 +135,6 @@ impl Notes {
             self.current_until = self.current_until.max(self.me.began + Duration::from_millis(sent_after.0) + LEASE);
             self.echoes.push(Echo { number, fate });
         } else if !matches!(fate, Fate::Void) {
-            let agrees = agrees(tables, &head, witness)?;
             let agreed = self.testimony.insert(sender, (agrees, membership.time)).is_none_or(|(agreed, _)| agreed);
             if agreed && !agrees {
                 tracing::warn!(
