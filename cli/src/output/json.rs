@@ -41,6 +41,8 @@ fn simplify(field: &str, value: &mut Value) {
         Value::Object(fields) => fields.iter_mut().for_each(|(field, value)| simplify(field, value)),
         Value::Array(items) => items.iter_mut().for_each(|item| simplify(field, item)),
         Value::String(id) if field == "id" && id.is_empty() => *value = Value::Null,
+        // Protobuf's JSON quotes 64-bit numbers.
+        Value::String(number) if field == "policy_generation" => *value = number.parse::<u64>().ok().into(),
         Value::String(text) => {
             let prefixes = ENUM_FIELDS.iter().filter(|(name, _)| *name == field).flat_map(|(_, prefixes)| *prefixes);
             if let Some(word) = prefixes.filter_map(|prefix| text.strip_prefix(prefix)).next() {

@@ -18,6 +18,7 @@ async fn run_passes_on_streams_arguments_and_status() {
 
     let listed = broker.cli(&["list", "--all", "--json"]).finish().await.json();
     assert_eq!([&listed[0]["outcome"]["exit_code"], &listed[1]["outcome"]["exit_code"]], [3, 127]);
+    assert!(listed[0]["policy_generation"].is_u64());
 }
 
 #[tokio::test]
