@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use countersign_client::{Action, CancellationToken, Client, Context, Permit, Refusal, v1};
+use countersign_client::{Action, CancellationToken, Client, Context, Permit, Refusal, Word, v1};
 
 use super::{CONTEXTS, one_of};
+use crate::global::variable;
 use crate::output::{json, note, print, text};
 use crate::signals::Signals;
 use crate::{Exit, Failure, Global, Outcome};
@@ -41,9 +42,8 @@ pub struct Circumstances {
     /// The conversation or job. Asking again in it rejoins an open request
     #[arg(long, value_name = "S", env = "COUNTERSIGN_SESSION")]
     session: Option<String>,
-    /// Whether anyone is there to wait for [default: cli at a terminal, else headless]
-    #[arg(long, value_name = "C", env = "COUNTERSIGN_CONTEXT", ignore_case = true,
-          value_parser = one_of::<Context>(CONTEXTS))]
+    /// Whether anyone is there to wait for [default: $COUNTERSIGN_CONTEXT, else cli at a terminal, else headless]
+    #[arg(long, value_name = "C", ignore_case = true, value_parser = one_of::<Context>(CONTEXTS))]
     context: Option<Context>,
     /// Let the request expire sooner than policy would, such as 90s or 5m
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
@@ -56,21 +56,27 @@ pub struct Circumstances {
     reply_to: Option<String>,
 }
 
+pub fn context_in_environment() -> Result<Option<Context>, Failure> {
+    let unknown = || Failure::new(Exit::BAD_CONFIGURATION, "COUNTERSIGN_CONTEXT must be cli, chat, cron or headless");
+    variable("COUNTERSIGN_CONTEXT").map(|word| Context::from_word(&word).ok_or_else(unknown)).transpose()
+}
+
 impl Circumstances {
-    pub fn ask(self, action: Action, global: &Global) -> countersign_client::Ask {
+    pub fn ask(self, action: Action, global: &Global) -> Result<countersign_client::Ask, Failure> {
+        let stated = self.context.or(context_in_environment()?);
         let at_terminal = io::stdin().is_terminal() || io::stderr().is_terminal();
         let json = global.json;
         let ask = countersign_client::Ask::new(action)
             .session(self.session.unwrap_or_default())
-            .context(self.context.unwrap_or(if at_terminal { Context::Cli } else { Context::Headless }))
+            .context(stated.unwrap_or(if at_terminal { Context::Cli } else { Context::Headless }))
             .reason(self.reason.unwrap_or_default())
             .reply_to(self.reply_to.unwrap_or_default())
             .wishes_bypass(countersign_adapters::switch::is_set_in_environment())
             .on_pending(move |request| if json { note(json::plain(request)) } else { note(waiting(request)) });
-        match self.timeout {
+        Ok(match self.timeout {
             Some(timeout) => ask.timeout(timeout),
             None => ask,
-        }
+        })
     }
 }
 
@@ -156,7 +162,7 @@ pub struct Ask {
 
 impl Ask {
     pub async fn execute(self, global: &Global) -> Outcome {
-        let mut ask = self.circumstances.ask(self.action.action()?, global).key(self.key.unwrap_or_default());
+        let mut ask = self.circumstances.ask(self.action.action()?, global)?.key(self.key.unwrap_or_default());
         if self.no_wait {
             ask = ask.patience(Duration::ZERO);
         }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use countersign_adapters::Circumstances;
 use countersign_adapters::hook::{self, Answer, Event, Host};
-use countersign_client::{CancellationToken, Context, Word};
+use countersign_client::{CancellationToken, Context};
 
-use super::ask::Project;
+use super::ask::{Project, context_in_environment};
 use super::{CONTEXTS, one_of};
 use crate::output::{note, print};
 use crate::signals::Signals;
@@ -34,11 +34,7 @@ pub struct AdapterOptions {
 
 impl AdapterOptions {
     pub fn circumstances(self, usual: Context) -> Result<Circumstances, Failure> {
-        let word = std::env::var("COUNTERSIGN_CONTEXT").unwrap_or_default();
-        let unknown =
-            || Failure::new(Exit::BAD_CONFIGURATION, "COUNTERSIGN_CONTEXT must be cli, chat, cron or headless");
-        let of_this_run = Some(word.trim()).filter(|word| !word.is_empty());
-        let of_this_run = of_this_run.map(|word| Context::from_word(word).ok_or_else(unknown)).transpose()?;
+        let of_this_run = context_in_environment()?;
         // The option is fixed in the host's settings, and only the run knows that nobody is watching it.
         let unattended = of_this_run.filter(|context| matches!(context, Context::Cron | Context::Headless));
         Ok(Circumstances {

@@ -27,7 +27,7 @@ impl Run {
     pub async fn execute(self, global: &Global) -> Outcome {
         let mut signals = Signals::to_relay()?;
         let action = self.project.place(Action::program(self.command.iter().map(String::as_str)), None);
-        let ask = self.circumstances.ask(action, global);
+        let ask = self.circumstances.ask(action, global)?;
         let permit = match gate(&global.asker()?, ask, &mut signals).await {
             Ok(permit) => permit,
             Err(refusal) => return refuse(&refusal, global),

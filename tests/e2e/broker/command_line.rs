@@ -165,3 +165,11 @@ async fn logs_can_be_json_and_shells_get_completions() {
         countersign(home.path()).args(["completions", shell]).finish().await.exits(0).says("unfreeze");
     }
 }
+
+#[tokio::test]
+async fn an_empty_context_variable_is_an_unset_one() {
+    let broker = Broker::start("").await;
+    for (word, code) in [("", 77), ("Chat", 75), ("party", 78)] {
+        broker.cli(&["ask", "--no-wait"]).args(WRITE).env("COUNTERSIGN_CONTEXT", word).finish().await.exits(code);
+    }
+}
