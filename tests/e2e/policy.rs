@@ -111,3 +111,11 @@ async fn run_sends_the_agents_own_switch_as_a_wish() {
     broker.apply_policy("[agents.local]\nself_bypass = true").await;
     run().await.exits(0);
 }
+
+#[tokio::test]
+async fn check_says_when_it_passes_over_an_edited_policy() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("policy.toml"), "mode = 'off'").unwrap();
+    let checked = countersign(home.path()).args(["check", "--context", "CLI", "--", "touch a"]).finish().await;
+    assert!(checked.exits(0).says("for yours, add --policy").stdout.starts_with("ask\n"));
+}

@@ -28,7 +28,7 @@ pub struct Check {
     #[arg(long, value_name = "NAME", default_value = "local")]
     agent: String,
     /// The context that rules' conditions see
-    #[arg(long, value_name = "C", default_value = "cli", value_parser = one_of::<v1::Context>(CONTEXTS))]
+    #[arg(long, value_name = "C", default_value = "cli", ignore_case = true, value_parser = one_of::<v1::Context>(CONTEXTS))]
     context: v1::Context,
     /// The scheduled job that rules' conditions see
     #[arg(long, value_name = "NAME")]
@@ -70,6 +70,10 @@ impl Check {
                 .map_err(|error| Failure::new(Exit::BAD_CONFIGURATION, error))?,
         };
         let broker_home = std::path::absolute(global.home()?.path())?.to_string_lossy().into_owned();
+        let own = global.home()?.path().join("policy.toml");
+        if self.policy.is_none() && std::fs::read_to_string(&own).is_ok_and(|text| text != STARTER) {
+            note(format_args!("countersign: this is the starter policy; for yours, add --policy {}", own.display()));
+        }
         let checker = Checker { options: &self, policy, broker_home };
         if self.batch { checker.batch() } else { checker.explain(global) }
     }
