@@ -22,8 +22,9 @@ use self::telemetry::Telemetry;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const EXIT_CODES: &str = "Exit codes: 0 done or permitted, 1 a vote that lost, 2 bad usage, 65 bad or oversized input, \
-    69 broker unreachable, 75 pending, expired or cancelled, 77 refused, denied or spent, 78 bad configuration. \
+const EXIT_CODES: &str = "Exit codes: 0 done or permitted, 1 a vote that lost or a check that failed, 2 bad usage, \
+    65 bad or oversized input, 69 broker unreachable, 74 a file cannot be written, \
+    75 pending, expired or cancelled, 77 refused, denied or spent, 78 bad configuration. \
     `run` exits with its program's status.";
 
 /// An approval broker for AI agents and scheduled jobs.

@@ -93,7 +93,7 @@ pub enum Command {
     Freeze(freeze::Freeze),
     /// End a freeze
     Unfreeze,
-    /// Create, list or revoke tokens
+    /// Create, list, revoke or confirm tokens
     #[command(subcommand)]
     Token(token::Token),
 
