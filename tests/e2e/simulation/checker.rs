@@ -48,7 +48,7 @@ impl Checker {
     }
 
     pub fn assert_all_ended(&self) {
-        assert!(self.requests.values().all(|known| known.request.ended.is_some()), "promise 3: a request always ends");
+        assert!(self.requests.values().all(|known| known.request.ended.is_some()), "a request always ends");
     }
 
     pub fn check(&mut self, step: &Step, answer: &Result<Output, Rejection>, tables: &Snapshot) {
@@ -60,7 +60,7 @@ impl Checker {
         for (id, known) in &self.requests {
             assert!(
                 stored.contains_key(id) || known.request.stage.deadline().is_none_or(|at| at <= self.now),
-                "promise 3: {id} is lost"
+                "{id} is lost"
             );
         }
         self.requests.retain(|id, _| stored.contains_key(id));
@@ -72,13 +72,13 @@ impl Checker {
         }
         if let (Op::Claim(claim), Ok(_)) = (op, answer) {
             let request = &self.requests[&claim.id].request;
-            assert_eq!(request.stage, Stage::Claimed { attempt: claim.attempt }, "promise 2: spent once");
-            assert!(self.permits_claim(claim, request), "promise 4");
+            assert_eq!(request.stage, Stage::Claimed { attempt: claim.attempt }, "spent once");
+            assert!(self.permits_claim(claim, request), "claimed without enough approval");
         }
         for grant in tables::GRANTS.all(tables, ()).unwrap() {
             assert!(
                 self.grants.contains_key(&grant.id) || grant.expires.is_some_and(|at| at <= self.now),
-                "promise 2: nobody gave {}",
+                "nobody gave {}",
                 grant.id
             );
         }
@@ -118,9 +118,12 @@ impl Checker {
         });
         assert!(
             !submitted.permitted || (is_open_to_people && (has_yolo || has_grant)),
-            "promises 4 and 10: {request:?}"
+            "permitted with no yolo or grant: {request:?}"
         );
-        assert!(submit.action.contains(&request.fingerprint.action) && request.asker.agent == asker.agent, "promise 1");
+        assert!(
+            submit.action.contains(&request.fingerprint.action) && request.asker.agent == asker.agent,
+            "answered with another's request"
+        );
         if self.requests.contains_key(&request.id) {
             return;
         }
@@ -129,7 +132,7 @@ impl Checker {
                 assert!(submitted.permitted && if basis == Basis::Grant { has_grant } else { has_yolo })
             }
             Stage::Pending { .. } => {
-                assert!(is_open_to_people && !has_grant, "promise 10: a grant matches its own request")
+                assert!(is_open_to_people && !has_grant, "a grant matches its own request")
             }
             stage => assert!(matches!(stage, Stage::Refused(_)), "a request begins as {stage:?}"),
         }
@@ -137,7 +140,7 @@ impl Checker {
     }
 
     fn check_change(&mut self, op: &Op, request: Request) {
-        let mut known = self.requests.remove(&request.id).expect("promise 3: a request that nobody was told of");
+        let mut known = self.requests.remove(&request.id).expect("a request that nobody was told of");
         let (from, id) = (known.request.stage, request.id);
         let is_in_time = from.deadline().is_some_and(|deadline| self.now < deadline);
         let vote = if let Op::CastVote(vote) = op { Some(vote) } else { None };
@@ -167,7 +170,7 @@ impl Checker {
             (_, Stage::Expired, op) => from.deadline().is_some() && (!is_in_time || matches!(op, Op::BeginEpoch(_))),
             _ => false,
         };
-        assert!(is_justified, "promises 1 to 4: {id} went from {from:?} to {:?} on {op:?}", request.stage);
+        assert!(is_justified, "{id} went from {from:?} to {:?} on {op:?}", request.stage);
 
         if from.is_pending() && matches!(request.stage, Stage::Approved { .. }) {
             self.promise(&request, &known);
@@ -199,7 +202,7 @@ impl Checker {
             assert_eq!((event.cursor.unwrap().sequence - 1, event.previous_hash.clone()), self.chain);
             self.chain = (self.chain.0 + 1, Sha256::of(&[&stored.bytes]).0.to_vec());
             let id = RequestId::parse(&event.request_id);
-            assert!(id.is_none_or(|id| self.requests.contains_key(&id)), "promise 3: announced and not stored");
+            assert!(id.is_none_or(|id| self.requests.contains_key(&id)), "announced and not stored");
             self.happened.insert(
                 format!("{} {}{}", event.kind().word(), event.cause().word(), event.basis().word()).trim().into(),
             );
