@@ -7,6 +7,6 @@ need_conda() {
   local program
   for program in "$@"; do
     command -v "$program" >/dev/null || micromamba create --yes --quiet --prefix "$PWD/target/ci/conda" \
-      --channel conda-forge actionlint=1.7.12 buf=1.66.0 cargo-deny=0.19.0 shellcheck
+      --channel conda-forge actionlint=1.7.12 buf=1.66.0 cargo-deny=0.19.0 shellcheck=0.11.0
   done
 }
