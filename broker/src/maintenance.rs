@@ -101,7 +101,7 @@ pub fn restore(folder: &Path, settings: &Settings, backup: &Path) -> Result<Rest
 
     let replaced = path.exists().then(|| path.with_file_name(format!("replaced-{}.redb", cursor.epoch)));
     let swap = || {
-        replaced.iter().try_for_each(|aside| fs::hard_link(&path, aside))?;
+        replaced.iter().try_for_each(|aside| Store::set_aside(&path, aside))?;
         fs::rename(&draft, &path)?;
         File::open(path.with_file_name(""))?.sync_all()
     };
@@ -116,7 +116,9 @@ fn earlier_stores(path: &Path) -> io::Result<Vec<PathBuf>> {
     let mut stores = Vec::new();
     for entry in fs::read_dir(path.with_file_name(""))? {
         let entry = entry?;
-        if entry.path() == path || entry.file_name().to_string_lossy().starts_with("replaced-") {
+        if entry.path() == path
+            || entry.file_name().to_str().is_some_and(|name| name.starts_with("replaced-") && name.ends_with(".redb"))
+        {
             stores.push(entry.path());
         }
     }

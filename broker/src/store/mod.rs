@@ -93,6 +93,16 @@ impl Store {
         Ok(self)
     }
 
+    /// Keeps a store that is about to be replaced. One that could not be opened may still need its journal.
+    pub fn set_aside(path: &Path, aside: &Path) -> io::Result<()> {
+        std::fs::hard_link(path, aside)?;
+        let journal = journal::path_beside(path);
+        if journal.exists() {
+            std::fs::copy(journal, journal::path_beside(aside))?;
+        }
+        Ok(())
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -48,7 +48,7 @@ async fn nothing_acknowledged_is_lost_and_nothing_happens_twice() {
             faults.shuffle(&mut random);
             for fault in faults {
                 inflict(fault, random.random_range(0..3), &mut cluster, &history).await;
-                cluster.until_ready().await;
+                recover(&mut cluster).await;
             }
         }
     };
@@ -66,6 +66,20 @@ async fn nothing_acknowledged_is_lost_and_nothing_happens_twice() {
     .await;
     println!("{} requests, {} claims, {} events", history.stored.len(), history.claimed.len(), history.trails[0].len());
     assert_eq!(history.breaches(), [].into());
+}
+
+/// The log is trimmed every few seconds here, so a broker may fall behind it and exit. This is its supervisor.
+async fn recover(cluster: &mut Cluster) {
+    for broker in &mut cluster.brokers {
+        eventually("a ready broker", async || {
+            if !broker.process.is_running() {
+                broker.process.finish().await.exits(78).says("fell behind a trim");
+                broker.revive().await;
+            }
+            broker.admin().approvals().who_am_i(v1::WhoAmIRequest {}).await.ok()
+        })
+        .await;
+    }
 }
 
 /// Each fault lasts until the cluster has done some work in spite of it.

@@ -20,6 +20,9 @@ use crate::store::{Batch, StoreError};
 /// How long a peer's word on the events counts.
 const TESTIMONY_LASTS: Millis = Millis(5000);
 
+/// How long an outvoted broker waits for a peer that it has not heard yet, as after an election.
+const APPEAL_LASTS: Duration = Duration::from_millis(2500);
+
 pub struct Delivered {
     pub time: LogTime,
     pub mark: Sha256,
@@ -50,14 +53,21 @@ struct Notes {
     current_until: Instant,
     /// For each peer, whether its events were ours when it last spoke.
     testimony: HashMap<u64, (bool, LogTime)>,
+    outvoted_since: Option<Instant>,
     echoes: Vec<Echo>,
     moved: Vec<u64>,
 }
 
 impl Applier {
     pub fn new(replica: Replica, me: Incarnation, echo: Sender<Echo>) -> Self {
-        let notes =
-            Notes { me, current_until: me.began, testimony: HashMap::new(), echoes: Vec::new(), moved: Vec::new() };
+        let notes = Notes {
+            me,
+            current_until: me.began,
+            testimony: HashMap::new(),
+            outvoted_since: None,
+            echoes: Vec::new(),
+            moved: Vec::new(),
+        };
         Self { replica, echo, notes }
     }
 
@@ -75,8 +85,7 @@ impl Applier {
                 Ok(membership)
             })?;
             durations.record(start.elapsed().as_secs_f64(), &[]);
-            // Judged when its own part comes back, by which time it has heard all of its peers.
-            if !self.notes.echoes.is_empty() && self.notes.is_outvoted(membership.time) {
+            if self.notes.has_diverged(membership.time) {
                 crate::home::mark_diverged(self.replica.store.path());
                 return Err(ClusterError::Diverged);
             }
@@ -145,6 +154,22 @@ impl Notes {
             }
         }
         Ok(())
+    }
+
+    /// Judged when its own part comes back. From the moment it is outvoted, it serves and answers nothing.
+    fn has_diverged(&mut self, now: LogTime) -> bool {
+        if self.echoes.is_empty() {
+            return false;
+        }
+        self.outvoted_since = self.is_outvoted(now).then(|| self.outvoted_since.unwrap_or_else(Instant::now));
+        let Some(since) = self.outvoted_since else { return false };
+        self.current_until = self.me.began;
+        for echo in &mut self.echoes {
+            if let Fate::Applied(answers, _) = &mut echo.fate {
+                answers.clear();
+            }
+        }
+        since.elapsed() >= APPEAL_LASTS
     }
 
     /// One broker that has gone wrong does not stop two that agree. Of two that differ, both stop.

@@ -62,7 +62,8 @@ impl Reader {
                 self.deliver.send(delivered).await.map_err(|_| Hiccup::from("the store has stopped"))?;
                 (self.last, self.patience) = ((sequence, mark), Patience::default());
             } else if mark != self.last.1 {
-                return Err(Setback::Fatal(ClusterError::RolledBack(sequence)));
+                // The next consumer may be given another replica.
+                return Err(Setback::Doubt(ClusterError::RolledBack(sequence)));
             }
             self.is_attached.store(true, Ordering::Relaxed);
         }
