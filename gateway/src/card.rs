@@ -56,6 +56,11 @@ impl Card<'_> {
         }
     }
 
+    /// A target that is reached late, as by an escalation, must hear of the request as new even if it has votes.
+    pub fn first_message(&self, place: &str) -> Message {
+        Message { event: ("request.pending", data(self.request)), ..self.message(place) }
+    }
+
     /// The whole of an action that the card cuts, to be posted before it. Empty if it would flood the chat.
     pub fn parts(&self, place: &str) -> Vec<Message> {
         let (id, pages) = (&self.request.id, self.pages());

@@ -212,7 +212,7 @@ impl Courier {
                 self.parts_posted.push(part.key);
             }
         }
-        self.send(route, &card.message(&copy), line).await
+        self.send(route, &card.first_message(&copy), line).await
     }
 
     /// Waits out rate limits for as long as the line keeps moving, however long the line is.

@@ -321,3 +321,23 @@ async fn a_webhook_is_signed_and_retried_under_one_id() {
     assert!(ids[0] == ids[1] && ids[1] != ids[2] && ids[2] != ids[3]);
     keeps_its_secrets(&worker);
 }
+
+#[tokio::test]
+async fn a_webhook_first_hears_of_a_request_as_pending_even_if_it_has_a_vote() {
+    let calls = Arc::new(Mutex::new(Vec::<String>::new()));
+    let heard = calls.clone();
+    let pager = move |body: String| async move { heard.lock().unwrap().push(body) };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(pager)).into_future());
+    let stage = Stage::across(&[], "notify = [\"webhook:pager\"]\nquorum = 2").await;
+    stage.write("pager.secret", &BASE64_STANDARD.encode([7u8; 32]));
+    stage.configure(&format!("[webhooks.pager]\nurl = \"http://{address}\"\nsecret_file = \"pager.secret\""));
+    let id = stage.hold("rm a").await;
+    stage.broker.new_client("ana", Role::Person).await.approve(&id, Scope::Once).await;
+
+    let _worker = stage.worker().await;
+    let first = eventually("a call", async || calls.lock().unwrap().first().cloned()).await;
+    let first: Value = serde_json::from_str(&first).unwrap();
+    assert_eq!([&first["type"], &first["data"]["votes"][0]["person"]], ["request.pending", "ana"]);
+}
