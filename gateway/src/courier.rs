@@ -10,6 +10,7 @@ use countersign_client::Error;
 use countersign_client::time::{self, Timestamp, system_time, time_until};
 use countersign_client::v1::{Delivery, DeliveryState, Reason, Request, State};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use crate::card::{Card, revision};
@@ -46,6 +47,8 @@ pub struct Courier {
     /// The parts of a long action that are posted, by key.
     parts_posted: Vec<String>,
     reminders_due: Option<u64>,
+    /// The latest reminder, which an outage can keep on its way until it is no longer true.
+    reminding: JoinSet<()>,
     failing_since: Option<Instant>,
     /// Since when no running gateway has had settings for the target.
     unserved_since: Option<Instant>,
@@ -61,6 +64,7 @@ impl Courier {
             unrecorded: None,
             parts_posted: Vec::new(),
             reminders_due: None,
+            reminding: JoinSet::new(),
             failing_since: None,
             unserved_since: None,
         }
@@ -92,6 +96,9 @@ impl Courier {
     async fn step(&mut self) -> Step {
         self.record_post().await?;
         let (request, delivery) = self.look().await?;
+        if request.state() != State::Pending {
+            self.reminding.abort_all();
+        }
         let is_ours = delivery.messages.iter().all(|message| self.worker.platform_of(message).is_some());
         match (delivery.state(), request.state()) {
             (DeliveryState::Unspecified | DeliveryState::Reserved, State::Pending) => {
@@ -267,7 +274,9 @@ impl Courier {
         if self.reminders_due.replace(due).is_some_and(|before| before < due) {
             let (worker, target, voters) = (self.worker.clone(), self.target.clone(), routing::voters(request));
             let reminder = notice::reminder(request, &target, due);
-            self.worker.desk.spawn(async move { worker.notify(&target, voters, &reminder).await });
+            // Dropping the set ends the reminder before this one.
+            self.reminding = JoinSet::new();
+            self.reminding.spawn(async move { worker.notify(&target, voters, &reminder).await });
         }
         Some(Duration::from_secs((due + 1) * every).saturating_sub(age))
     }
