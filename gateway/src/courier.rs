@@ -17,7 +17,7 @@ use crate::card::{Card, revision};
 use crate::message::{Message, key_of};
 use crate::platform::{Platform, SendError, Sent};
 use crate::records::Progress;
-use crate::routing::{self, NO_ACCOUNT, NO_GATEWAY, Route, Routes};
+use crate::routing::{self, NO_ACCOUNT, NO_GATEWAY, People, Route, Routes};
 use crate::worker::{Line, Worker};
 use crate::{notice, retry};
 
@@ -144,7 +144,7 @@ impl Courier {
         if let Some(wait) = reserved.into_iter().chain(due).map(time_until).find(|wait| !wait.is_zero()) {
             return Ok(Some(wait));
         }
-        let Some(routes) = self.worker.routes(&self.target, routing::voters(request)).await? else {
+        let Some(routes) = self.worker.routes(&self.target, People::Named(routing::voters(request))).await? else {
             return self.fail(NO_ACCOUNT).await;
         };
         let takeover = self.worker.settings.takeover;
@@ -276,7 +276,7 @@ impl Courier {
             let reminder = notice::reminder(request, &target, due);
             // Dropping the set ends the reminder before this one.
             self.reminding = JoinSet::new();
-            self.reminding.spawn(async move { worker.notify(&target, voters, &reminder).await });
+            self.reminding.spawn(async move { worker.notify(&target, People::Named(voters), &reminder).await });
         }
         Some(Duration::from_secs((due + 1) * every).saturating_sub(age))
     }

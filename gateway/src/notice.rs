@@ -14,7 +14,7 @@ use crate::excerpt::line;
 use crate::message::{Message, key_of};
 use crate::platform::SendError;
 use crate::retry;
-use crate::routing::{NO_ACCOUNT, NO_GATEWAY, Route};
+use crate::routing::{NO_ACCOUNT, NO_GATEWAY, People, Route};
 use crate::worker::Worker;
 
 /// The longest lease there is. A worker that lags further behind repeats the notice.
@@ -61,7 +61,8 @@ impl Worker {
     pub fn tell_of_slot(self: &Arc<Self>, event: &Event) {
         for target in &event.targets {
             let (worker, notice, target) = (self.clone(), slot_ended(event, target), target.clone());
-            self.desk.spawn(async move { worker.notify(&target, Vec::new(), &notice).await });
+            let voters = People::ApproversOf(event.agent.clone());
+            self.desk.spawn(async move { worker.notify(&target, voters, &notice).await });
         }
     }
 
@@ -93,7 +94,7 @@ impl Worker {
     }
 
     /// Posts it unless another worker has taken that on.
-    pub async fn notify(&self, target: &str, voters: Vec<String>, message: &Message) {
+    pub async fn notify(&self, target: &str, voters: People, message: &Message) {
         let give_up = Instant::now() + self.settings.give_up_after;
         for pause in retry::pauses() {
             let Err(trouble) = self.try_notify(target, voters.clone(), message, give_up).await else { return };
@@ -107,7 +108,7 @@ impl Worker {
     async fn try_notify(
         &self,
         target: &str,
-        voters: Vec<String>,
+        voters: People,
         message: &Message,
         give_up: Instant,
     ) -> Result<(), Trouble> {

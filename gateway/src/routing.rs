@@ -32,6 +32,14 @@ pub struct Routes {
     pub best_elsewhere: bool,
 }
 
+/// Those among whom `last-active` chooses.
+#[derive(Clone)]
+pub enum People {
+    Named(Vec<String>),
+    /// For news of an agent's job, which has no request to name its voters.
+    ApproversOf(String),
+}
+
 /// Each target, with the time at which its card is due.
 pub fn targets(request: &Request) -> impl Iterator<Item = (&String, Option<Timestamp>)> {
     let later = request.escalation.iter().flat_map(|later| later.targets.iter().map(|target| (target, later.time)));
@@ -46,10 +54,10 @@ pub fn voters(request: &Request) -> Vec<String> {
 }
 
 impl Worker {
-    /// `None` if the target names nobody with an account. `voters` are those among whom `last-active` chooses.
-    pub async fn routes(&self, target: &str, voters: Vec<String>) -> Result<Option<Routes>, Error> {
+    /// `None` if the target names nobody with an account.
+    pub async fn routes(&self, target: &str, voters: People) -> Result<Option<Routes>, Error> {
         let places = match target.split_once(':') {
-            Some(("person", name)) => self.accounts(vec![name.into()]).await?,
+            Some(("person", name)) => self.accounts(People::Named(vec![name.into()])).await?,
             Some((kind, chat)) => vec![(kind.to_owned(), Place::Chat(chat.into()))],
             None if target == "last-active" => self.accounts(voters).await?,
             None => Vec::new(),
@@ -78,8 +86,12 @@ impl Worker {
     }
 
     /// The most recently used first.
-    async fn accounts(&self, names: Vec<String>) -> Result<Vec<(String, Place)>, Error> {
-        let mut people = rpc!(self.client, workers.find_people, v1::FindPeopleRequest { names }).await?.people;
+    async fn accounts(&self, of: People) -> Result<Vec<(String, Place)>, Error> {
+        let find = match of {
+            People::Named(names) => v1::FindPeopleRequest { names, ..Default::default() },
+            People::ApproversOf(approvers_of) => v1::FindPeopleRequest { approvers_of, ..Default::default() },
+        };
+        let mut people = rpc!(self.client, workers.find_people, find).await?.people;
         people.sort_by_key(|person| Reverse(person.active_time.and_then(system_time)));
         let accounts = people.into_iter().flat_map(|person| person.accounts);
         Ok(accounts.map(|account| (account.platform, Place::Person(account.id))).collect())

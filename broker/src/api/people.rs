@@ -17,7 +17,12 @@ impl Api {
             let accounts = accounts.into_iter().map(|(platform, id)| v1::Identity { platform, id }).collect();
             Ok(v1::Person { name, accounts, active_time: last.map(|last| last.time.into()) })
         };
-        let people = input.names.iter().map(find).collect::<Reply<_>>()?;
+        let mut names = input.names;
+        if !input.approvers_of.is_empty() {
+            let terms = policy.terms(&input::name("approvers_of", &input.approvers_of)?, &[]);
+            names.extend(terms.requirements.into_iter().flat_map(|requirement| requirement.voters));
+        }
+        let people = names.iter().map(find).collect::<Reply<_>>()?;
         Ok(v1::FindPeopleResponse { people, cursor: Some(view.head.cursor()) })
     }
 

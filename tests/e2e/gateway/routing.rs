@@ -97,6 +97,18 @@ async fn a_job_that_failed_is_told_once_even_if_no_gateway_was_running() {
 }
 
 #[tokio::test]
+async fn a_job_that_failed_is_told_to_the_approver_who_was_last_active() {
+    let stage = Stage::new(Kind::Telegram, r#"notify = ["last-active"]"#).await;
+    let (fake, _worker) = (stage.fake(), stage.worker().await);
+    for person in [BEN, CY] {
+        fake.say(person, "/pending", None).await;
+        fake.told(person, "aiting for you").await;
+    }
+    end_a_run(&stage, "export", SlotState::Failed).await;
+    assert_eq!(fake.message("a notice", |notice| notice.says("Job: export")).await.chat, BEN);
+}
+
+#[tokio::test]
 async fn escalation_reaches_its_people_when_the_first_chat_refuses_the_card() {
     let policy = "notify = [\"slack:C404\"]\nescalation = { after = \"2s\", approvers = [\"cy\"] }";
     let stage = Stage::new(Kind::Slack, policy).await;
