@@ -258,13 +258,20 @@ def test_neither_a_workdir_nor_a_cd_moves_the_workspace(hermes, broker, workspac
 
 @pytest.mark.parametrize(
     "tag",
-    ["MEDIA:{}/vault/a b.pdf", "media: '{}/vault/key'", "MEDIA:{}/door/a.png", "MEDIA:{0}/a.png MEDIA:{0}/vault/key"],
+    [
+        "MEDIA:{}/vault/a b.pdf",
+        "media: '{}/vault/key'",
+        "MEDIA:{}/door/a.png",
+        "MEDIA:{0}/a.png MEDIA:{0}/vault/key",
+        """MEDIA:"' '{}/vault/c.pdf" """,
+    ],
 )
 def test_an_attachment_meets_the_rules_on_reading(later_hermes, broker, workspace, tag):
-    rules = '[[rule]]\nsend = "slack:*"\nverdict = "allow"\n[[rule]]\nread = "vault"\nverdict = "deny"'
+    rules = '[[rule]]\nsend = "slack:*"\nverdict = "allow"\n[[rule]]\nread = "./vault"\nverdict = "deny"'
     broker.apply(POLICY + rules)
     Path("vault").mkdir()
     Path("vault/key").touch()
+    Path("vault/c.pdf").touch()
     Path("door").symlink_to("vault")
 
     def block(text):

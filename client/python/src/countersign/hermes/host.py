@@ -118,8 +118,12 @@ def attachments(message: str) -> list[str] | None:
     if not re.search("MEDIA:", message, re.IGNORECASE):
         return []
     adapter = getattr(_module("gateway.platforms.base"), "BasePlatformAdapter", None)
-    extract = getattr(adapter, "extract_media", None)
-    return [path for path, _is_voice in extract(message)[0]] if extract else None
+    extract, clean = (getattr(adapter, name, None) for name in ("extract_media", "filter_media_delivery_paths"))
+    if not extract or not clean:
+        return None
+    # Hermes strips quotes and spaces from a name once more before it opens the file.
+    tagged = extract(message)[0]
+    return list(dict.fromkeys(path for path, _is_voice in [*tagged, *clean(tagged)]))
 
 
 def directory(tool: str, task_id: str) -> str:
