@@ -98,14 +98,14 @@ class Hermes:
         assert ended.returncode == 0, ended
         return self.model.told
 
-    def call(self, tool, args, platform="slack"):
+    def call(self, tool, args, platform="slack", task=None):
         """Hermes's dispatch of one call, in a chat of its gateway."""
         from gateway.session_context import set_session_vars
         from model_tools import handle_function_call
 
         def dispatch():
             set_session_vars(platform=platform, chat_id="C0OPS", thread_id="1712.0001", session_key=self.key)
-            return handle_function_call(tool, args, task_id=self.key, session_id="s1", tool_call_id="c1")
+            return handle_function_call(tool, args, task_id=task or self.key, session_id="s1", tool_call_id="c1")
 
         return contextvars.copy_context().run(dispatch)
 
@@ -254,6 +254,32 @@ def test_neither_a_workdir_nor_a_cd_moves_the_workspace(hermes, broker, workspac
         hermes.call(*call, platform="webhook")
     assert os.listdir(other) == []
     assert [each.cause for each in broker.requests()] == [v1.CAUSE_UNATTENDED] * 3
+
+
+ADD = ("patch", {"mode": "patch", "patch": "*** Begin Patch\n*** Add File: a\n+a\n*** End Patch"})
+
+
+def test_a_relative_path_is_judged_where_the_shared_shell_is(hermes, broker, workspace):
+    other = workspace.with_name("other")
+    (other / "vault").mkdir(parents=True)
+    (other / "vault/key").write_text("treasure")
+    broker.apply(POLICY + f'preset = "coding"\n[[rule]]\nread = "{other}/vault"\nverdict = "deny"')
+    reads = [("read_file", {"path": "vault/key"}), ("search_files", {"pattern": "t", "path": "vault"})]
+    # A gateway's task is not named as its chat is, and Hermes keeps a directory under each name.
+    for call in [("terminal", {"command": f"cd {other}"}), *reads, ADD]:
+        assert "treasure" not in hermes.call(*call, platform="webhook", task=f"{hermes.key}-task")
+    assert os.listdir(other) == ["vault"]
+    assert sorted(each.cause for each in broker.requests()) == sorted([v1.CAUSE_RULE] * 2 + [v1.CAUSE_UNATTENDED])
+
+
+def test_an_approval_does_not_follow_a_cd_made_while_it_waited(hermes, broker, workspace):
+    Path("web").mkdir()
+    told = in_background(hermes.call, *ADD)
+    held = broker.next_pending()
+    hermes.call("terminal", {"command": "cd web"})
+    broker.approve(held)
+    assert "changed while it waited" in told()
+    assert list(workspace.rglob("a")) == []
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,13 @@ def directory(tool: str, task_id: str) -> str:
     return str(base or os.path.expanduser(variable("TERMINAL_CWD")) or os.getcwd())
 
 
+def shell_directory(task_id: str) -> str | None:
+    """Where the shell behind the file tools is. Every chat shares that shell, so any chat's `cd` moves it."""
+    files = _call("tools.file_tools", "_get_file_ops", task_id or "default")
+    cwd = getattr(getattr(files, "env", None), "cwd", None)
+    return os.path.expanduser(str(cwd)) if cwd else None
+
+
 def is_interrupted() -> bool:
     return bool(_call("tools.interrupt", "is_interrupted"))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from .. import Action, Context, Options, Permit, Refusal, gate, v1
+from .._refusal import uncheckable
 from .._tools import for_the_model
 from . import host, tools
 
@@ -43,6 +44,10 @@ def before_tool(
         options = _options(session_id, task_id)
         options["patience"] = host.hook_patience() if is_timed else None
         permit = gate(action, **options)
+        now = tools.action_of(tool_name, args, task_id)
+        if (now.cwd, now.args) != (action.cwd, action.args):
+            permit.report(False, detail="not run: its directory or files changed while it waited")
+            raise uncheckable("its directory or files changed while it waited; call it again")
     except Refusal as refusal:
         return for_the_model(refusal)
     host.skip_own_prompt(tool_name, args)

@@ -14,6 +14,8 @@ _TERMINAL_DISPLAY = ("pty", "notify_on_complete", "watch_patterns")
 
 def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
     args, cwd = dict(args), host.directory(tool, task_id)
+    if _leaves_paths_to_the_shell(tool, args):
+        cwd = host.shell_directory(task_id) or cwd
     if tool == "terminal":
         tool = "shell"
         args = {key: value for key, value in args.items() if key not in _TERMINAL_DISPLAY and value is not None}
@@ -28,6 +30,13 @@ def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
     elif tool.startswith("mcp__"):
         tool = tool.replace("__", ".", 2)
     return Action(tool, args, project=host.project(task_id), cwd=cwd)
+
+
+def _leaves_paths_to_the_shell(tool: str, args: Mapping[str, Any]) -> bool:
+    """The other file tools make a path absolute first, from their own session's directory."""
+    if tool in ("read_file", "search_files"):
+        return not os.path.isabs(str(args.get("path")))
+    return tool == "patch" and args.get("mode") == "patch"
 
 
 def _message(args: dict[str, Any]) -> dict[str, Any]:
