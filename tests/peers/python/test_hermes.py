@@ -256,6 +256,16 @@ def test_neither_a_workdir_nor_a_cd_moves_the_workspace(hermes, broker, workspac
     assert [each.cause for each in broker.requests()] == [v1.CAUSE_UNATTENDED] * 3
 
 
+def test_a_workdir_that_hermes_might_take_for_another_is_refused(hermes, broker, workspace):
+    broker.apply(POLICY + 'mode = "off"')
+    Path("a/b").mkdir(parents=True)
+    Path("door").symlink_to("a/b")
+    for workdir, background in [("a", False), (f"{workspace}/door/..", False), (f"{workspace}/build", True)]:
+        assert "not permitted" in hermes.call("terminal", {**TOUCH[1], "workdir": workdir, "background": background})
+    assert "session_id" in hermes.call("terminal", {"command": "true", "workdir": f"{workspace}/a", "background": True})
+    assert list(workspace.rglob("ran.txt")) == []
+
+
 ADD = ("patch", {"mode": "patch", "patch": "*** Begin Patch\n*** Add File: a\n+a\n*** End Patch"})
 
 

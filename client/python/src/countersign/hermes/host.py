@@ -143,6 +143,10 @@ def shell_directory(task_id: str) -> str | None:
     return os.path.expanduser(str(cwd)) if cwd else None
 
 
+def runs_commands_here() -> bool:
+    return variable("TERMINAL_ENV") in ("", "local")
+
+
 def is_interrupted() -> bool:
     return bool(_call("tools.interrupt", "is_interrupted"))
 

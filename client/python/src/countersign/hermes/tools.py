@@ -20,7 +20,8 @@ def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
         tool = "shell"
         args = {key: value for key, value in args.items() if key not in _TERMINAL_DISPLAY and value is not None}
         if isinstance(args.get("workdir"), str):
-            cwd = os.path.join(cwd, os.path.expanduser(args.pop("workdir")))
+            cwd = args.pop("workdir") or cwd
+        cwd = _command_directory(cwd, bool(args.get("background")))
     elif tool == "patch":
         args = _patch(args)
     elif tool == "search_files":
@@ -30,6 +31,18 @@ def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
     elif tool.startswith("mcp__"):
         tool = tool.replace("__", ".", 2)
     return Action(tool, args, project=host.project(task_id), cwd=cwd)
+
+
+def _command_directory(stated: str, in_background: bool) -> str:
+    """Refuses a directory that Hermes might take for another."""
+    cwd = stated if in_background else os.path.expanduser(stated)
+    # A relative one starts wherever any chat left the shell, and `cd` undoes `..` before it follows a link.
+    if not os.path.isabs(cwd) or os.path.realpath(cwd) != os.path.realpath(os.path.normpath(cwd)):
+        raise uncheckable("its `workdir` is relative, or has `..` after a link; give the plain, full path")
+    # Hermes would run the command in the nearest directory above it.
+    if in_background and host.runs_commands_here() and not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
+        raise uncheckable("its working directory does not exist, or cannot be entered")
+    return cwd
 
 
 def _leaves_paths_to_the_shell(tool: str, args: Mapping[str, Any]) -> bool:
