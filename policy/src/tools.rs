@@ -102,6 +102,11 @@ impl Found<'_> {
         }
         let recursive = self.action.args.get("recursive") == Some(&Json::Bool(true));
         let resolved = self.action.place().links.get(written).map(String::as_str);
+        // Some tools undo `..` before they follow links, and so reach a third file.
+        let mut names = written.split('/').skip_while(|name| matches!(*name, "" | "." | ".."));
+        if resolved.is_some() && names.any(|name| name == "..") {
+            self.push(Kind::Opaque("names a path with both `..` and a symbolic link"));
+        }
         // A tool may or may not trim the name it is given.
         let trimmed = Some(written.trim()).filter(|trimmed| *trimmed != written);
         for text in [Some(written), trimmed, resolved].into_iter().flatten() {

@@ -67,6 +67,8 @@ fn both_ends_of_a_symbolic_link_are_judged() {
     assert_eq!(read("notes", "/home/ana/notes.md"), Allow);
     assert_eq!(read("notes", "/home/ana/.ssh/id_rsa"), Ask);
     assert_eq!(read(".env", "/home/ana/notes.md"), Ask);
+    assert_eq!(read("../notes", "/home/ana/notes.md"), Allow);
+    assert_eq!(read("deep/../notes", "/home/ana/shop/a/notes"), Ask);
     assert_eq!(read("notes", "/home/ana/.local/share/countersign/key"), Deny);
 }
 
