@@ -1,6 +1,6 @@
 //! What a host writes to its hook.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::{Event, Host, gemini, tools};
 use crate::call::Call;
@@ -57,7 +57,7 @@ impl Payload {
             // Its `cwd` is the model's `workdir`, but it starts the hook in the session's own directory.
             Host::Codex => None,
             Host::Gemini => base,
-            Host::Cursor => root_of(&call, &roots).cloned(),
+            Host::Cursor => root_of(&call, &arguments(&payload).unwrap_or_default(), &roots).cloned(),
         };
         if host == Host::Gemini && ["read_file", "write_file", "patch"].contains(&call.tool.as_str()) {
             gemini::check_paths(&name()?, &arguments(&payload)?, call.cwd.as_deref().unwrap_or(Path::new(".")))?;
@@ -81,8 +81,19 @@ impl Payload {
 }
 
 /// Of the folders that are open in Cursor, the one that the call is about, or else the first.
-fn root_of<'a>(call: &Call, roots: &'a [PathBuf]) -> Option<&'a PathBuf> {
-    let place = call.cwd.clone().unwrap_or_default().join(call.args.text("path").unwrap_or_default());
+fn root_of<'a>(call: &Call, input: &Object, roots: &'a [PathBuf]) -> Option<&'a PathBuf> {
+    // A deletion has become a patch, so only the input still names its file.
+    let deleted = || input.text("file_path").or(input.text("path")).filter(|_| call.tool == "patch");
+    let written =
+        call.cwd.clone().unwrap_or_default().join(call.args.text("path").or_else(deleted).unwrap_or_default());
+    let mut place = PathBuf::new();
+    for component in written.components() {
+        if component == Component::ParentDir {
+            place.pop();
+        } else {
+            place.push(component);
+        }
+    }
     roots.iter().find(|root| place.starts_with(root)).or(roots.first())
 }
 

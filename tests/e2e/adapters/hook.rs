@@ -355,6 +355,22 @@ async fn a_path_that_gemini_would_correct_is_denied() {
 }
 
 #[tokio::test]
+async fn cursors_project_is_the_open_folder_that_holds_the_file() {
+    let rule = "[[rule]]\nread = './vault'\nwrite = './vault'\nverdict = 'deny'";
+    let broker = Broker::start(&format!("preset = 'coding'\n{rule}")).await;
+    let call = async |tool: &str, path: &str| {
+        let mut payload = payload("cursor", tool, json!({ "path": path }));
+        payload["workspace_roots"] = json!(["/nowhere/project", "/nowhere/blog"]);
+        hook(&broker, "cursor", "1m", &payload).args(["--context", "cron"]).finish().await
+    };
+    for tool in ["Read", "Delete"] {
+        is_allowed("cursor", call(tool, "/nowhere/blog/a").await);
+        let reason = denial("cursor", &call(tool, "../blog/vault/a").await);
+        assert!(reason.contains("Policy does not permit"), "{reason}");
+    }
+}
+
+#[tokio::test]
 async fn a_model_cannot_choose_its_workspace() {
     let broker = Broker::start("preset = 'coding'").await;
     let project = broker.workspace().canonicalize().unwrap();
