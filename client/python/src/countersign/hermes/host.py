@@ -133,7 +133,7 @@ def directory(tool: str, task_id: str) -> str:
         if recorded := _call("tools.terminal_tool", "get_session_cwd", key):
             return str(recorded)
     base = _call("tools.file_tools", "_resolve_base_dir", task_id or "default")
-    return str(base or os.path.expanduser(variable("TERMINAL_CWD")) or os.getcwd())
+    return str(base or os.path.abspath(os.path.expanduser(variable("TERMINAL_CWD"))))
 
 
 def shell_directory(task_id: str) -> str | None:
