@@ -13,6 +13,8 @@ use super::{Shelf, StoreError};
 
 /// Bounds the work of a start after a crash.
 const LAP_BYTES_MAX: usize = 2 << 20;
+/// The file grows by this much at a time, since a sync that changes its size takes twice as long.
+const GROWTH_BYTES: usize = 256 << 10;
 /// A sector, so that a torn write spares the record before.
 const BLOCK_BYTES: usize = 512;
 /// A record opens with its lap's number, the length of its changes, and a CRC-32 of them.
@@ -29,6 +31,7 @@ pub struct Journal {
     /// `None` while the store's file holds everything.
     lap: Option<u64>,
     end: usize,
+    file_bytes: usize,
 }
 
 /// What a batch did. Each change is a shelf's number, then a key and a value, each after its length in four bytes.
@@ -53,7 +56,7 @@ impl Journal {
         file.write_all_at(&id.to_be_bytes(), 0)?;
         file.sync_all()?;
         File::open(store.with_file_name(""))?.sync_all()?;
-        Ok(Self { file, id, lap: None, end: BLOCK_BYTES })
+        Ok(Self { file, id, lap: None, end: BLOCK_BYTES, file_bytes: 0 })
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -72,7 +75,11 @@ impl Journal {
             return Ok(false);
         }
         let (length, sum) = (changes.len() as u32, crc32fast::hash(&changes));
-        let record = [&lap.to_be_bytes()[..], &length.to_be_bytes(), &sum.to_be_bytes(), &changes].concat();
+        let mut record = [&lap.to_be_bytes()[..], &length.to_be_bytes(), &sum.to_be_bytes(), &changes].concat();
+        if end > self.file_bytes {
+            self.file_bytes = end.next_multiple_of(GROWTH_BYTES);
+            record.resize(self.file_bytes - self.end, 0);
+        }
         self.file.write_all_at(&record, self.end as u64)?;
         self.file.sync_data()?;
         self.end = end;
@@ -87,7 +94,7 @@ impl Journal {
 
     /// Follows a checkpoint that names no lap. Old cards must not outlive their retention here.
     pub(super) fn empty(&mut self) -> io::Result<()> {
-        self.lap = None;
+        (self.lap, self.file_bytes) = (None, 0);
         self.file.set_len(BLOCK_BYTES as u64)
     }
 }
@@ -209,7 +216,7 @@ mod tests {
     #[test]
     fn a_torn_last_record_is_dropped_whole() {
         let (_folder, store) = crashed_after(5, 10);
-        damage(&store, |bytes| bytes.truncate(bytes.len() - 1));
+        damage(&store, |bytes| bytes.truncate(4 * BLOCK_BYTES + OPENING_BYTES + 1));
         assert_eq!(notes_in(&store).unwrap(), 3);
     }
 
