@@ -1,6 +1,7 @@
 //! Closed-loop load: each caller starts its next step when the last has ended.
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use countersign_client::{Context, v1};
@@ -11,6 +12,9 @@ use serde_json::{Value, json};
 
 pub const CALLERS: usize = 64;
 const WARM_UP: Duration = Duration::from_millis(500);
+
+/// Found once, since the SDK asks the file system where it is.
+static PLACE: LazyLock<v1::Action> = LazyLock::new(|| shell("").to_wire());
 
 /// The rate of `step`, which is given the caller's number and one of its own, and how long it takes.
 pub async fn rate(callers: usize, span: Duration, step: impl AsyncFn(usize, u64)) -> Value {
@@ -33,7 +37,7 @@ pub async fn rate(callers: usize, span: Duration, step: impl AsyncFn(usize, u64)
 /// As the SDKs send it, with an idempotency key.
 pub fn asking(command: &str, caller: usize) -> v1::SubmitRequest {
     v1::SubmitRequest {
-        action: Some(shell(command).to_wire()),
+        action: Some(v1::Action { args: json!({ "command": command }).to_string(), ..PLACE.clone() }),
         session: format!("session-{caller}"),
         context: Context::Chat.into(),
         idempotency_key: uuid::Uuid::now_v7().to_string(),

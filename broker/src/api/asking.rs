@@ -72,7 +72,6 @@ impl Api {
         match (request, shown) {
             (Some(request), _) => {
                 let request = self.present(&request)?;
-
                 Ok(v1::SubmitResponse { permitted, request: Some(request), deferred, cursor: Some(cursor) })
             }
             (None, Some((brief, rules))) => Ok(allowed_by_rule(&checked, brief, rules, cursor)),

@@ -68,7 +68,11 @@ impl Intake {
         let rpc = path.rsplit('/').next().unwrap_or_default();
         let (bytes_max, limit) = self.limit(call, rpc, path.starts_with("/v1/"));
         let mut room = Room { intake: self.clone(), token: call.caller.token.0, bytes: 0, _turn: None };
-        room.fit(0)?;
+        // A fleet may wait under one token, and a waiter holds next to nothing.
+        let counts = |bytes| rpc != "Wait" || bytes > CALL_BYTES;
+        if counts(0) {
+            room.fit(0)?;
+        }
 
         let cut_short = |_| ApiError::invalid("the body is cut short");
         let mut pieces = body.into_data_stream();
@@ -79,15 +83,16 @@ impl Intake {
                 let message = format!("the body is over the limit of {bytes_max} bytes ({limit})");
                 return Err(ApiError::new(Reason::TooLarge, message));
             }
-            room.fit(bytes)?;
+            if counts(bytes) {
+                room.fit(bytes)?;
+            }
             whole.extend_from_slice(&piece);
         }
         if whole.len() > CALL_BYTES {
             let bytes = u32::try_from(whole.len()).unwrap_or(u32::MAX).min(WORK_BYTES);
             room._turn = room.work().acquire_many_owned(bytes).await.ok();
         }
-        // A fleet may wait under one token, and a waiter holds next to nothing.
-        let room = (rpc != "Wait" || whole.len() > CALL_BYTES).then_some(room);
+        let room = counts(whole.len()).then_some(room);
         Ok((Body::from(whole), room))
     }
 
