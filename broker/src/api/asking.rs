@@ -7,10 +7,10 @@ use prost::Message;
 use super::job_asking::JobAsking;
 use super::sealed::Brief;
 use super::{Api, ApiError, Call, Reply, input, judge, notice, policy_of, requests};
-use crate::keys::{Digested, Sealed, Sealing, Sha256};
+use crate::keys::{Digested, Sealing, Sha256};
 use crate::ledger::{
-    AllowedByRule, Asker, Asking, Cancel, Claim, Handling, Hold, KeyDigests, Origin, Outcome, Report, Request, Ruling,
-    Submit, Submitted, Terms,
+    AllowedByRule, Asker, Asking, Cancel, Claim, Grounds, Handling, Hold, KeyDigests, Origin, Outcome, Report, Request,
+    Ruling, Submit, Submitted, Terms,
 };
 use crate::log::{Committed, View};
 use crate::settings::Audit;
@@ -202,7 +202,7 @@ impl Api {
         policy: &Policy,
         action: &Action,
         request: &Request,
-    ) -> Reply<(Ruling<Terms>, (Vec<String>, Sealed))> {
+    ) -> Reply<(Ruling<Terms>, Grounds)> {
         let asker = Asker { context: judge::context_of(call, request.asker.context), ..request.asker.clone() };
         let judgement = self.judge(call, policy, action, &asker, false);
         let ruling =

@@ -13,10 +13,12 @@ pub struct Claim {
     pub attempt: Sha256,
     /// The action, judged again.
     pub ruling: Ruling<Terms>,
-    /// The rules behind that ruling and what they say, for the request to keep if it is now refused.
-    /// `None` if they are the ones that it has.
-    pub grounds: Option<(Vec<String>, Sealed)>,
+    /// For the request to keep if it is now refused. `None` if they are the ones that it has.
+    pub grounds: Option<Grounds>,
 }
+
+/// The rules behind a ruling, and the brief with what they say.
+pub type Grounds = (Vec<String>, Sealed);
 
 impl Claim {
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Request> {

@@ -31,7 +31,7 @@ mod vote;
 use countersign_proto::v1::Role;
 
 pub use self::activity::{Activity, RecordActivity};
-pub use self::claim::{Cancel, Claim, Report};
+pub use self::claim::{Cancel, Claim, Grounds, Report};
 pub use self::command::{Caller, Command, Entry, EntryError, Op, Operation, Origin, Output, Vouched};
 pub use self::control::{
     ActivatePolicy, Barrier, BeginEpoch, Forbidden, Freeze, Frozen, Head, RaiseVersion, RegisterKey, StoredPolicy,

@@ -25,7 +25,7 @@ enum Fault {
     WipeBroker,
     CutOffAndFreeze,
     KillNatsLeader,
-    PauseNats,
+    PauseNatsLeader,
 }
 
 fn setting(name: &str, usual: u64) -> u64 {
@@ -44,7 +44,7 @@ async fn nothing_acknowledged_is_lost_and_nothing_happens_twice() {
     let breaking = async {
         use Fault::*;
         for _ in 0..setting("FAULT_ROUNDS", 1) {
-            let mut faults = [KillBroker, PauseBroker, WipeBroker, CutOffAndFreeze, KillNatsLeader, PauseNats];
+            let mut faults = [KillBroker, PauseBroker, WipeBroker, CutOffAndFreeze, KillNatsLeader, PauseNatsLeader];
             faults.shuffle(&mut random);
             for fault in faults {
                 inflict(fault, random.random_range(0..3), &mut cluster, &history).await;
@@ -101,9 +101,9 @@ async fn inflict(fault: Fault, victim: usize, cluster: &mut Cluster, history: &R
             progress().await;
             cluster.brokers[victim].revive().await;
         }
-        Fault::PauseBroker | Fault::PauseNats => {
-            let process = if matches!(fault, Fault::PauseNats) {
-                &cluster.nats[victim].process
+        Fault::PauseBroker | Fault::PauseNatsLeader => {
+            let process = if matches!(fault, Fault::PauseNatsLeader) {
+                &cluster.nats[cluster.leader_of(LOG).await].process
             } else {
                 &cluster.brokers[victim].process
             };
