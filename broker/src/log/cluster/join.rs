@@ -1,7 +1,6 @@
 //! Gets a broker a store from which it can read on in the log: its own, or the cluster's snapshot.
 //! A cluster starts from one store. Whoever writes the log's first message has founded it.
 
-use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, Stream};
 use tempfile::TempPath;
 use tokio::task::block_in_place;
@@ -104,10 +103,11 @@ impl Link {
             deny_delete: true,
             ..Default::default()
         };
-        let first = PublishMessage::build().payload(name.clone().into()).expected_last_sequence(0);
+        // A loser's name stays in the log and is skipped. Had NATS 2.9 rejected it, a replica that is later
+        // killed would store its last messages twice, and hold another log from then on.
         let claiming = async {
             self.jetstream.get_or_create_stream(config).await?;
-            Ok::<_, Hiccup>(self.jetstream.send_publish(self.subject(), first).await?.await?.sequence)
+            Ok::<_, Hiccup>(self.jetstream.publish(self.subject(), name.clone().into()).await?.await?.sequence)
         };
         if claiming.await? != 1 {
             return Err(Hiccup::from("another broker was first").into());
