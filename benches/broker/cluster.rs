@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{self, stream};
 use countersign_client::v1;
-use countersign_tests::{Cluster, shell};
+use countersign_tests::{Cluster, shell, soon};
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -66,7 +66,7 @@ async fn failover(cluster: &mut Cluster, nats: &jetstream::Context) -> Value {
         let submit = v1::SubmitRequest { action, ..Default::default() };
         Box::pin(async move { countersign_client::rpc!(agent, approvals.submit, submit).await.is_ok() }) as _
     };
-    let (nats_pause, our_pause) = tokio::join!(until(&publish), until(&submit));
+    let (nats_pause, our_pause) = tokio::join!(soon(until(&publish)), soon(until(&submit)));
     server.revive().await;
     cluster.until_ready().await;
     json!({ "nats_s": nats_pause, "countersign_s": our_pause })
