@@ -157,6 +157,7 @@ impl Api {
             bypassable: stated.bypassable,
             breaker: stated.breaker,
             pending_limit: self.settings.limits.pending_per_agent,
+            answer_by: None,
         };
         checked.job.iter().for_each(|job| job.narrow(&mut hold, &self.keys));
         hold

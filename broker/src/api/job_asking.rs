@@ -10,7 +10,7 @@ use super::jobs::start_deadline;
 use super::slots::slot_name;
 use super::{Api, ApiError, Call, Reply};
 use crate::keys::{Digested, Digests, Keyring, Sha256};
-use crate::ledger::{ANY_SITE, Asker, Handling, Hold, LogTime, Millis, SlotName};
+use crate::ledger::{ANY_SITE, Asker, Handling, Hold, LogTime, SlotName};
 
 const AHEAD_MAX: Duration = Duration::from_hours(31 * 24);
 
@@ -23,7 +23,6 @@ pub struct JobAsking {
 }
 
 struct Ahead {
-    open_for: Millis,
     claim_by: LogTime,
 }
 
@@ -44,8 +43,7 @@ impl Api {
                     return Err(ApiError::invalid("`ahead.slot` must be within the next 31 days"));
                 }
                 let claim_by = slot.scheduled + start_deadline(ahead.start_deadline)?;
-                let open_for = Millis(slot.scheduled.0 - now.0);
-                (slot, Some(Ahead { open_for, claim_by }))
+                (slot, Some(Ahead { claim_by }))
             }
             (_, Some(_)) => return Err(ApiError::new(Reason::WrongRole, "only a cron runner may ask ahead")),
         };
@@ -99,8 +97,9 @@ impl JobAsking {
 
     pub fn narrow(&self, hold: &mut Hold, keys: &Keyring) {
         hold.reach = keys.digest(Digested::GrantReach, &self.for_job());
-        if let Some(Ahead { open_for, claim_by }) = self.ahead {
-            (hold.handling, hold.timeout, hold.terms.claim_by) = (Handling::Defer, open_for, Some(claim_by));
+        if let Some(Ahead { claim_by }) = self.ahead {
+            hold.handling = Handling::Defer;
+            (hold.answer_by, hold.terms.claim_by) = (Some(self.slot.scheduled), Some(claim_by));
         }
     }
 }

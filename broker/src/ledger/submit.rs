@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::events::Companion;
 use super::{
-    Applied, Asker, Fingerprint, IdempotencyKey, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms, tables,
+    Applied, Asker, Fingerprint, IdempotencyKey, Ledger, LogTime, Millis, Rejection, Request, RequestId, Stage, Terms,
+    tables,
 };
 use crate::keys::{Digests, Sealed, Sha256};
 use crate::store::{Read, StoreError};
@@ -51,6 +52,8 @@ pub struct Hold {
     pub bypassable: bool,
     pub breaker: u32,
     pub pending_limit: u32,
+    /// Replaces `timeout` for a request that is asked ahead of its slot.
+    pub answer_by: Option<LogTime>,
 }
 
 /// What the asker's context does about an `ask`.
@@ -242,7 +245,7 @@ impl Hold {
         } else if load.is_at(self.pending_limit, ledger.now) {
             Stage::Refused(Cause::Limit)
         } else {
-            Stage::Pending { deadline: ledger.now + self.timeout }
+            Stage::Pending { deadline: self.answer_by.unwrap_or(ledger.now + self.timeout) }
         })
     }
 }

@@ -15,7 +15,6 @@ pub struct Terms {
     pub deny_for: Millis,
     pub session_grant_for: Millis,
     /// Replaces `claim_within` for a request that is asked ahead of its slot.
-    #[serde(default)]
     pub claim_by: Option<LogTime>,
 }
 

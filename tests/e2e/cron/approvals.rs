@@ -116,7 +116,11 @@ async fn an_approval_asked_ahead_holds_for_its_slot_alone() {
     assert_eq!(approved.state(), State::Claimed);
     let slot = humantime::format_rfc3339_seconds(instant(&ran)).to_string();
     assert!(approved.card.unwrap().findings.iter().any(|finding| finding.contains(&slot)));
-    assert_eq!(admin.request(card_of("silent")).await.unwrap().state(), State::Expired);
+    assert!(cards.iter().all(|card| card.deadline == ran.name.as_ref().unwrap().schedule_time), "{cards:#?}");
+    eventually("the unanswered card to expire", async || {
+        (admin.request(card_of("silent")).await.unwrap().state() == State::Expired).then_some(())
+    })
+    .await;
     assert_eq!(admin.events().await.iter().filter(|event| event.kind() == EventKind::Pending).count(), 3);
 }
 

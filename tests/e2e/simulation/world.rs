@@ -120,6 +120,7 @@ impl World {
             bypassable: quorum(action) == 1,
             breaker: 3,
             pending_limit: 6,
+            answer_by: None,
         };
         let asker = Asker { agent, session: self.pick(&SESSIONS).into(), context, site: site.into() };
         let exact = format!("{action} {}", asker.site);
