@@ -17,6 +17,8 @@ const LAP_BYTES_MAX: usize = 2 << 20;
 const GROWTH_BYTES: usize = 256 << 10;
 /// A sector, so that a torn write spares the record before.
 const BLOCK_BYTES: usize = 512;
+/// After its id, the header holds a mark: a lap's number, and the offset up to which that lap is known to be on disk.
+const MARK_AT: usize = 8;
 /// A record opens with its lap's number, the length of its changes, and a CRC-32 of them.
 const OPENING_BYTES: usize = 16;
 /// In place of a value's length.
@@ -53,7 +55,7 @@ impl Journal {
     pub(super) fn create(store: &Path) -> io::Result<Self> {
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path_beside(store))?;
         let id: u64 = rand::random();
-        file.write_all_at(&id.to_be_bytes(), 0)?;
+        file.write_all_at(&[id.to_be_bytes(), [0; 8], [0; 8]].concat(), 0)?;
         file.sync_all()?;
         File::open(store.with_file_name(""))?.sync_all()?;
         Ok(Self { file, id, lap: None, end: BLOCK_BYTES, file_bytes: 0 })
@@ -82,6 +84,8 @@ impl Journal {
         }
         self.file.write_all_at(&record, self.end as u64)?;
         self.file.sync_data()?;
+        // After the sync, so that it never claims too much. The next sync takes it to disk.
+        self.file.write_all_at(&[lap.to_be_bytes(), (end as u64).to_be_bytes()].concat(), MARK_AT as u64)?;
         self.end = end;
         Ok(true)
     }
@@ -113,7 +117,7 @@ impl Changes {
     }
 }
 
-/// The changes of a lap, in order. A crash can tear only the last record, which nobody was told of.
+/// The changes of a lap, in order. A crash can tear only a record past the mark, which nobody was told of.
 pub(super) fn read(journal: &[u8], (id, lap): Lap) -> Result<Vec<Change<'_>>, StoreError> {
     if !journal.starts_with(&id.to_be_bytes()) {
         return Err(StoreError::Journal("is damaged, or another store's"));
@@ -129,7 +133,15 @@ pub(super) fn read(journal: &[u8], (id, lap): Lap) -> Result<Vec<Change<'_>>, St
             changes.push(take_change(&mut record).ok_or(StoreError::Journal("is damaged"))?);
         }
     }
-    Ok(changes)
+    match mark_of(journal) {
+        Some((marked_lap, end)) if marked_lap != lap || end <= expected as u64 => Ok(changes),
+        _ => Err(StoreError::Journal("is cut short or damaged")),
+    }
+}
+
+fn mark_of(journal: &[u8]) -> Option<(u64, u64)> {
+    let (lap, rest) = journal.get(MARK_AT..)?.split_first_chunk::<8>()?;
+    Some((u64::from_be_bytes(*lap), u64::from_be_bytes(*rest.first_chunk::<8>()?)))
 }
 
 fn record_of(lap: u64, bytes: &[u8]) -> Option<&[u8]> {
@@ -189,6 +201,12 @@ mod tests {
         fs::write(path_beside(store), bytes).unwrap();
     }
 
+    /// To where a power cut during the next record would have left it.
+    fn move_mark(store: &Path, end: usize) {
+        let file = File::options().write(true).open(path_beside(store)).unwrap();
+        file.write_all_at(&(end as u64).to_be_bytes(), MARK_AT as u64 + 8).unwrap();
+    }
+
     #[test]
     fn every_commit_survives_a_crash_whichever_lap_it_falls_in() {
         for (notes, note_bytes) in [(5, 10), (25, 300_000), (3, LAP_BYTES_MAX + 1)] {
@@ -203,7 +221,7 @@ mod tests {
     #[test]
     fn the_first_format_is_read() {
         let changes = hex::decode("0100000001aa00000002bbcc0300000001ddffffffff").unwrap();
-        let mut journal = 7_u64.to_be_bytes().to_vec();
+        let mut journal = [7_u64, 9, 1024].map(u64::to_be_bytes).concat();
         journal.resize(512, 0);
         journal.extend(
             [&9_u64.to_be_bytes()[..], &[0, 0, 0, 22], &crc32fast::hash(&changes).to_be_bytes(), &changes].concat(),
@@ -217,7 +235,32 @@ mod tests {
     fn a_torn_last_record_is_dropped_whole() {
         let (_folder, store) = crashed_after(5, 10);
         damage(&store, |bytes| bytes.truncate(4 * BLOCK_BYTES + OPENING_BYTES + 1));
+        move_mark(&store, 4 * BLOCK_BYTES);
         assert_eq!(notes_in(&store).unwrap(), 3);
+    }
+
+    #[test]
+    fn a_whole_record_past_the_mark_is_kept() {
+        let (_folder, store) = crashed_after(5, 10);
+        move_mark(&store, 4 * BLOCK_BYTES);
+        assert_eq!(notes_in(&store).unwrap(), 4);
+    }
+
+    #[test]
+    fn a_journal_that_lacks_an_acknowledged_record_is_refused() {
+        let harms: [fn(&mut Vec<u8>); 6] = [
+            |bytes| bytes.truncate(MARK_AT),
+            |bytes| bytes.truncate(BLOCK_BYTES),
+            |bytes| bytes.truncate(4 * BLOCK_BYTES),
+            |bytes| bytes.truncate(4 * BLOCK_BYTES + OPENING_BYTES + 1),
+            |bytes| bytes.get_mut(4 * BLOCK_BYTES..).unwrap().fill(0),
+            |bytes| *bytes.get_mut(4 * BLOCK_BYTES + OPENING_BYTES).unwrap() ^= 1,
+        ];
+        for harm in harms {
+            let (_folder, store) = crashed_after(5, 10);
+            damage(&store, harm);
+            assert!(matches!(notes_in(&store), Err(StoreError::Journal(_))));
+        }
     }
 
     #[test]
