@@ -29,8 +29,10 @@ pub fn parse(text: &str) -> Option<Command<'_>> {
     match name.strip_prefix('/').unwrap_or(name).to_ascii_lowercase().as_str() {
         "approve" => Some(approval(rest).unwrap_or(Command::Malformed)),
         "deny" => Some(Command::Deny { words: rest }),
-        "pending" if rest.is_empty() => Some(Command::Pending),
-        "help" | "start" if rest.is_empty() => Some(Command::Help),
+        "pending" => Some(Command::Pending),
+        "help" => Some(Command::Help),
+        // With a word after it, it carries the code for `setup`.
+        "start" if rest.is_empty() => Some(Command::Help),
         _ => None,
     }
 }

@@ -88,6 +88,8 @@ async fn a_command_settles_only_the_request_that_it_names(kind: Kind) {
     fake.say(CY, "/pending", None).await;
     fake.told(CY, "Nothing is waiting").await;
     for (words, answer) in [
+        ("/pending all".into(), "Waiting for you: 4"),
+        ("/help approve".into(), "These are the commands"),
         ("/approve".into(), "Give the id"),
         (format!("/approve {a} tomorrow"), "did not count"),
         ("/approve a100000".into(), "No request"),
