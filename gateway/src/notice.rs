@@ -12,14 +12,14 @@ use crate::card;
 use crate::courier::{Trouble, since};
 use crate::excerpt::line;
 use crate::message::{Message, key_of};
-use crate::platform::SendError;
+use crate::platform::{SendError, Sent};
 use crate::retry;
 use crate::routing::{NO_ACCOUNT, NO_GATEWAY, People, Route};
 use crate::worker::Worker;
 
 /// The longest lease there is. A worker that lags further behind repeats the notice.
 const ONCE_WITHIN: Duration = Duration::from_hours(1);
-/// How far a worker looks back when it starts. A notice that was sent in that time is still under its lease.
+/// How far a worker looks back when it starts. A notice that was sent in that time is still marked as sent.
 const MISSED_WITHIN: Duration = Duration::from_mins(50);
 const MISSED_EVENTS_MAX: u64 = 10_000;
 const LINE_ROOM: usize = 300;
@@ -93,7 +93,7 @@ impl Worker {
         }
     }
 
-    /// Posts it unless another worker has taken that on.
+    /// Posts it unless another worker does.
     pub async fn notify(&self, target: &str, voters: People, message: &Message) {
         let give_up = Instant::now() + self.settings.give_up_after;
         for pause in retry::pauses() {
@@ -113,20 +113,38 @@ impl Worker {
         give_up: Instant,
     ) -> Result<(), Trouble> {
         let routes = self.routes(target, voters).await?.ok_or_else(|| SendError::Refused(NO_ACCOUNT.into()))?;
-        let is_left_to_another = match routes.here.is_empty() {
-            true => routes.more_elsewhere,
-            false => !self.hold(&format!("notice:{}", message.key), ONCE_WITHIN).await?,
-        };
-        if is_left_to_another {
-            return Ok(());
+        if routes.here.is_empty() {
+            return if routes.more_elsewhere { Ok(()) } else { Err(SendError::Outage(NO_GATEWAY.into()).into()) };
         }
-        let mut failure = SendError::Outage(NO_GATEWAY.into());
-        for Route { platform, place, .. } in routes.here {
-            match retry::send_until(give_up, || platform.post(&place, message)).await {
-                Ok(_) => return Ok(()),
-                Err(error) => failure = error,
+        let (lease, sent) = (format!("notice:{}", message.key), format!("sent:{}", message.key));
+        let hold = || self.hold(&lease, self.settings.takeover);
+        // Whoever has the lease may die before the post, so the others wait until it is marked as sent.
+        loop {
+            let is_ours = hold().await?;
+            if self.is_marked(&sent).await? {
+                return Ok(());
             }
+            if is_ours {
+                break;
+            }
+            sleep(self.settings.takeover / 3).await;
         }
-        Err(failure.into())
+        self.while_renewing(hold, post(&routes.here, message, give_up)).await?;
+        if let Err(error) = self.mark(&sent, ONCE_WITHIN).await {
+            tracing::warn!(target, "a notice may be sent again: {error}");
+        }
+        Ok(())
     }
+}
+
+/// By the first route that works.
+async fn post(routes: &[Route], message: &Message, give_up: Instant) -> Sent<()> {
+    let mut failure = SendError::Outage(NO_GATEWAY.into());
+    for Route { platform, place, .. } in routes {
+        match retry::send_until(give_up, || platform.post(place, message)).await {
+            Ok(_) => return Ok(()),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
 }

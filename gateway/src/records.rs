@@ -9,6 +9,9 @@ use tokio::time::sleep;
 use crate::message::key_of;
 use crate::worker::Worker;
 
+/// The holder of every mark. No worker has this name, so a worker that asks about a mark does not give it up.
+const MARKER: &str = "mark";
+
 /// A step of getting a card to its target.
 #[derive(Clone)]
 pub enum Progress {
@@ -53,7 +56,16 @@ impl Worker {
 
     /// A duration of zero gives the lease up.
     pub async fn hold(&self, name: &str, duration: Duration) -> Result<bool, Error> {
-        Ok(self.lease(name, duration).await?.held)
+        Ok(self.lease(name, &self.holder, duration).await?.held)
+    }
+
+    /// Tells every worker, for `duration`, that something is done.
+    pub async fn mark(&self, name: &str, duration: Duration) -> Result<(), Error> {
+        self.lease(name, MARKER, duration).await.map(drop)
+    }
+
+    pub async fn is_marked(&self, name: &str) -> Result<bool, Error> {
+        self.is_held_by_another(name).await
     }
 
     /// Keeps a reservation or a lease from lapsing while `work` waits out rate limits.
@@ -85,12 +97,15 @@ impl Worker {
 
     /// Whether a running gateway has this platform, which this one lacks.
     pub async fn is_served_elsewhere(&self, platform: &str) -> Result<bool, Error> {
-        Ok(self.lease(&served(platform), Duration::ZERO).await?.expire_time.is_some())
+        self.is_held_by_another(&served(platform)).await
     }
 
-    async fn lease(&self, name: &str, duration: Duration) -> Result<v1::HoldLeaseResponse, Error> {
-        let hold =
-            v1::HoldLeaseRequest { name: name.into(), holder: self.holder.clone(), duration: Some(duration.into()) };
+    async fn is_held_by_another(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.lease(name, &self.holder, Duration::ZERO).await?.expire_time.is_some())
+    }
+
+    async fn lease(&self, name: &str, holder: &str, duration: Duration) -> Result<v1::HoldLeaseResponse, Error> {
+        let hold = v1::HoldLeaseRequest { name: name.into(), holder: holder.into(), duration: Some(duration.into()) };
         rpc!(self.client, workers.hold_lease, hold).await
     }
 }

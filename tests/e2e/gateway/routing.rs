@@ -97,6 +97,21 @@ async fn a_job_that_failed_is_told_once_even_if_no_gateway_was_running() {
 }
 
 #[tokio::test]
+async fn a_job_that_failed_is_told_even_if_the_gateway_dies_while_posting() {
+    let stage = Stage::new(Kind::Slack, "").await;
+    stage.configure("takeover = \"3s\"");
+    let (fake, mut doomed) = (stage.fake(), stage.worker().await);
+    fake.state().per_second = Some(0);
+    end_a_run(&stage, "export", SlotState::Failed).await;
+    eventually("a try", async || (fake.state().times_limited > 0).then_some(())).await;
+    let _heir = stage.worker().await;
+    doomed.kill().await;
+
+    fake.state().per_second = None;
+    fake.message("a notice", |notice| notice.says("Job: export")).await;
+}
+
+#[tokio::test]
 async fn a_job_that_failed_is_told_to_the_approver_who_was_last_active() {
     let stage = Stage::new(Kind::Telegram, r#"notify = ["last-active"]"#).await;
     let (fake, _worker) = (stage.fake(), stage.worker().await);
