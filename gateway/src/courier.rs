@@ -276,7 +276,9 @@ impl Courier {
             let reminder = notice::reminder(request, &target, due);
             // Dropping the set ends the reminder before this one.
             self.reminding = JoinSet::new();
-            self.reminding.spawn(async move { worker.notify(&target, People::Named(voters), &reminder).await });
+            self.reminding.spawn(async move {
+                worker.notify(&target, People::Named(voters), &reminder, notice::REMINDER_ONCE_WITHIN).await;
+            });
         }
         Some(Duration::from_secs((due + 1) * every).saturating_sub(age))
     }

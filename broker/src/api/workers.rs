@@ -12,6 +12,8 @@ use crate::log::Committed;
 use crate::store::Order;
 
 const LEASE_MAX: Duration = Duration::from_hours(1);
+/// A named lease also serves to remember that something was done.
+const NAMED_LEASE_MAX: Duration = Duration::from_hours(30 * 24);
 
 impl Api {
     pub(super) async fn record_delivery(
@@ -67,7 +69,7 @@ impl Api {
         let hold = HoldLease {
             name: input::required_label("name", &input.name)?,
             holder: input::required_label("holder", &input.holder)?,
-            lasts: input::duration_up_to("duration", input.duration, LEASE_MAX)?,
+            lasts: input::duration_up_to("duration", input.duration, NAMED_LEASE_MAX)?,
         };
         let Committed { answer: (held, until), cursor } = self.commit(call, hold).await?;
         Ok(v1::HoldLeaseResponse { held, expire_time: until.map(Into::into), cursor: Some(cursor) })

@@ -119,7 +119,7 @@ async fn each_field_is_taken_at_its_limit_and_refused_one_past_it() {
         (&admin, "SetYolo", 86_400, &|span| json!({ "agent": "a", "session": "s", "duration": seconds(span) })),
         (&admin, "GetOverview", 400, &|count| json!({ "periods": count })),
         (&admin, "GetOverview", 86_400, &|span| json!({ "period": seconds(span) })),
-        (&gateway, "HoldLease", 3600, &|span| json!({ "name": "n", "holder": "h", "duration": seconds(span) })),
+        (&gateway, "HoldLease", 30 * 86_400, &|span| json!({ "name": "n", "holder": "h", "duration": seconds(span) })),
         (&gateway, "RecordDelivery", 256, &delivery),
         (
             &cron,
