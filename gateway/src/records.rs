@@ -85,13 +85,17 @@ impl Worker {
 
     /// Lets gateways with other platforms know that these are served. It does not matter which worker has each lease.
     pub async fn advertise(&self) {
-        loop {
-            for platform in self.platforms.keys() {
-                if let Err(error) = self.hold(&served(platform), self.settings.takeover).await {
-                    tracing::debug!("cannot renew a lease: {error}");
-                }
+        for platform in self.platforms.keys() {
+            if let Err(error) = self.hold(&served(platform), self.settings.takeover).await {
+                tracing::debug!("cannot renew a lease: {error}");
             }
+        }
+    }
+
+    pub async fn keep_advertising(&self) {
+        loop {
             sleep(self.settings.takeover / 3).await;
+            self.advertise().await;
         }
     }
 

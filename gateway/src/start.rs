@@ -77,6 +77,7 @@ impl Gateway {
             let stopping = stopping.clone();
             inbound.spawn(async move { drop(stopping.run_until_cancelled(serving.into_future()).await) });
         }
+        stopping.run_until_cancelled(worker.advertise()).await;
         tracing::info!("the gateway is running");
         let ended = stopping.run_until_cancelled(worker.work(follower, me.cursor.unwrap_or_default())).await;
         stopping.cancel();

@@ -68,7 +68,7 @@ impl Worker {
     /// Acts on the events after `start`, and makes up for those before it.
     pub async fn work(self: &Arc<Self>, mut follower: Follower, start: Cursor) -> Result<(), Error> {
         let (advertiser, latecomer) = (self.clone(), self.clone());
-        self.desk.spawn(async move { advertiser.advertise().await });
+        self.desk.spawn(async move { advertiser.keep_advertising().await });
         self.desk.spawn(async move {
             if let Err(error) = latecomer.tell_of_missed_slots(start).await {
                 tracing::warn!("cannot look for jobs that ended badly before the gateway started: {error}");

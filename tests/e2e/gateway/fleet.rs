@@ -7,10 +7,10 @@ use super::fake::Kind;
 use super::stage::{ANA, Stage, running};
 
 /// One worker for each platform, which has settings for no other.
-async fn specialists(stage: &Stage) -> Vec<Process> {
+async fn specialists(stage: &Stage, takeover: &str) -> Vec<Process> {
     let mut workers = Vec::new();
     for fake in stage.fakes.chunks(1) {
-        stage.configure_for(fake, "takeover = \"2s\"");
+        stage.configure_for(fake, &format!("takeover = {takeover:?}"));
         workers.push(stage.worker().await);
     }
     workers
@@ -20,7 +20,7 @@ async fn specialists(stage: &Stage) -> Vec<Process> {
 async fn a_card_that_waits_in_line_at_another_gateway_is_left_to_it() {
     let policy = r#"notify = ["slack:C100", "telegram:-100", "discord:100"]"#;
     let stage = Stage::across(&[Kind::Slack, Kind::Telegram], policy).await;
-    let (slack, telegram, _workers) = (&stage.fakes[0], &stage.fakes[1], specialists(&stage).await);
+    let (slack, telegram, _workers) = (&stage.fakes[0], &stage.fakes[1], specialists(&stage, "3s").await);
     slack.state().per_second = Some(0);
     let ids = [stage.hold("rm a").await, stage.hold("rm b").await, stage.hold("rm c").await];
     let failures = async || {
@@ -42,8 +42,8 @@ async fn a_card_that_waits_in_line_at_another_gateway_is_left_to_it() {
 async fn a_person_is_reached_on_the_next_account_through_another_gateway() {
     let policy = "notify = [\"person:dan\"]\n[people.dan]\nslack = \"T1/U404\"\ntelegram = \"5\"";
     let stage = Stage::across(&[Kind::Slack, Kind::Telegram], policy).await;
-    let mut workers = specialists(&stage).await;
-    workers[1].says("now listens").await;
+    // Were Telegram's gateway late with one renewal, Slack's would give the card up.
+    let _workers = specialists(&stage, "8s").await;
     assert_eq!(stage.fakes[1].card(&stage.hold("rm a").await).await.chat, 5);
 }
 
