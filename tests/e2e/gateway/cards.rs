@@ -1,7 +1,5 @@
 //! What people see.
 
-use std::time::Duration;
-
 use countersign_client::Action;
 use countersign_client::rpc;
 use countersign_client::v1::{self, DeliveryState, Scope};
@@ -42,11 +40,7 @@ async fn a_card_says_what_is_asked_and_how_it_ended(kind: Kind) {
     rpc!(stage.broker.admin(), approvals.cancel, v1::CancelRequest { id }).await.unwrap();
     fake.closed(&card, "cancelled by admin").await;
 
-    let id = stage.hold_with("rm c", |submit| submit.timeout = Some(Duration::from_secs(5).into())).await;
-    fake.message("the card to expire", |card| {
-        card.says(&id) && card.says("nobody answered") && card.labels().is_empty()
-    })
-    .await;
+    fake.closed(&stage.expired_card("rm c", &[]).await, "nobody answered").await;
 }
 
 async fn a_card_says_what_became_of_its_approval(kind: Kind) {
@@ -86,9 +80,8 @@ async fn a_card_says_what_became_of_its_approval(kind: Kind) {
 async fn too_few_votes_are_not_called_an_approval() {
     let stage = Stage::new(Kind::Slack, "quorum = 2").await;
     let (_worker, ben) = (stage.worker().await, stage.broker.new_client("ben", v1::Role::Person).await);
-    let id = stage.hold_with("rm a", |submit| submit.timeout = Some(Duration::from_secs(5).into())).await;
-    ben.approve(&id, Scope::Once).await;
-    stage.fake().message("the card to expire", |card| card.says("expired with too few votes: ben")).await;
+    let card = stage.expired_card("rm a", &[ben]).await;
+    stage.fake().closed(&card, "expired with too few votes: ben").await;
 }
 
 async fn untrusted_text_stays_text(kind: Kind) {

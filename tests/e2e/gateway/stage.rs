@@ -1,4 +1,7 @@
-use countersign_client::v1::{self, DeliveryState, Request, Role, State};
+use std::time::Duration;
+
+use countersign_client::Client;
+use countersign_client::v1::{self, DeliveryState, Request, Role, Scope, State};
 use countersign_tests::{Broker, Calls, Nats, Process, Run, Setup, countersign, eventually, shell};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -106,6 +109,22 @@ impl Stage {
         let card = self.fake().card(&id).await;
         self.delivered(&id, DeliveryState::Posted).await;
         (id, card)
+    }
+
+    /// The card of a request that has expired with these votes. If the deadline beats the card or a vote, it asks again
+    /// with a later one.
+    pub async fn expired_card(&self, command: &str, approvers: &[Client]) -> Posted {
+        for timeout in [3, 12, 48].map(Duration::from_secs) {
+            let id = self.hold_with(command, |submit| submit.timeout = Some(timeout.into())).await;
+            for approver in approvers {
+                approver.approve(&id, Scope::Once).await;
+            }
+            let has_votes = self.becomes(&id, State::Expired).await.votes.len() == approvers.len();
+            if let Some(card) = self.fake().messages(&id).pop().filter(|_| has_votes) {
+                return card;
+            }
+        }
+        panic!("every deadline came before the card or a vote");
     }
 
     pub async fn delivered(&self, id: &str, state: DeliveryState) {
