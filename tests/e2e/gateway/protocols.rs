@@ -270,7 +270,9 @@ async fn discord_takes_slash_commands_and_starts_afresh_when_its_session_is_lost
     let (fake, _worker) = (stage.fake(), stage.worker().await);
     let (id, card) = stage.card("rm a").await;
     eventually("slash commands", async || (fake.state().discord.commands[1]["name"] == "deny").then_some(())).await;
-    fake.state().sockets.remove(0).send(Frame::text(r#"{"op":9,"d":false}"#)).unwrap();
+    // Kept open, or a heartbeat could meet a closed socket before the frame is read, and the gateway would resume.
+    let old = fake.state().sockets.remove(0);
+    old.send(Frame::text(r#"{"op":9,"d":false}"#)).unwrap();
     fake.listeners(1).await;
     assert_eq!(fake.state().discord.identifies, 2);
 
