@@ -111,6 +111,8 @@ async fn a_command_settles_only_the_request_that_it_names(kind: Kind) {
 
 async fn a_click_is_not_confirmed_while_the_broker_is_down(kind: Kind) {
     let mut stage = Stage::new(kind, "").await;
+    // The lease to listen must outlast the outage, or a click could go to a socket that is being closed.
+    stage.configure("takeover = \"2m\"");
     let _worker = stage.worker().await;
     let (id, card) = stage.card("rm -r out").await;
     stage.fake().click(STRANGER, &card, "Deny").await;
