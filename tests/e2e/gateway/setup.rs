@@ -25,7 +25,12 @@ async fn setup_leads_to_the_first_approval(kind: Kind) {
         .fed(typed)
         .start();
     let code = eventually("a code", async || {
-        setup.stderr().lines().find_map(|line| line.strip_prefix("    ")).map(str::to_owned)
+        // A line is written in pieces, so only a whole one counts.
+        setup
+            .stderr()
+            .split_inclusive('\n')
+            .find_map(|line| line.strip_prefix("    ")?.strip_suffix('\n'))
+            .map(str::to_owned)
     })
     .await;
     fake.say(STRANGER, "/start 00000", None).await;
