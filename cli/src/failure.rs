@@ -11,6 +11,7 @@ use countersign_client::{ConfigError, Error, Refusal, RefusalKind, Word};
 use serde_json::json;
 
 use crate::Global;
+use crate::output::json::{Whole, plain};
 use crate::output::{note, print};
 
 pub type Outcome = Result<Exit, Failure>;
@@ -86,7 +87,7 @@ impl Failure {
 
     /// A script needs the id of a request that is still open, and a model its own text.
     pub fn about(self, refusal: &Refusal) -> Self {
-        let mut fields = refusal.request().map_or(json!({}), crate::output::json::plain);
+        let mut fields = refusal.request().map_or(json!({}), |request| plain(&Whole(request)));
         if let Some(fields) = fields.as_object_mut() {
             fields.extend([("permitted".into(), false.into()), ("notice".into(), refusal.to_string().into())]);
         }

@@ -93,7 +93,7 @@ async fn an_export_tells_who_approved_what_and_where() {
     let fields = ["request_id", "card", "reason", "outcome", "policy_generation", "voters"].map(|name| &claimed[name]);
     assert_eq!(json!(fields), json!([id, "touch first", FORMULA, "claimed", 1, voters]));
 
-    let since = export(&broker, &["--since", claimed["time"].as_str().unwrap().replace("+00:00", "Z").as_str()]).await;
+    let since = export(&broker, &["--since", claimed["time"].as_str().unwrap()]).await;
     assert!(lines(&since).len() < all.len() && lines(&since).iter().any(|line| line["kind"] == "claimed"));
     verify(since, &[]).await.exits(0);
 }

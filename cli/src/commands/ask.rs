@@ -72,7 +72,9 @@ impl Circumstances {
             .reason(self.reason.unwrap_or_default())
             .reply_to(self.reply_to.unwrap_or_default())
             .wishes_bypass(countersign_adapters::switch::is_set_in_environment())
-            .on_pending(move |request| if json { note(json::plain(request)) } else { note(waiting(request)) });
+            .on_pending(
+                move |request| if json { note(json::plain(&json::Whole(request))) } else { note(waiting(request)) },
+            );
         Ok(match self.timeout {
             Some(timeout) => ask.timeout(timeout),
             None => ask,

@@ -155,8 +155,8 @@ async fn list(agent: String, global: &Global) -> Outcome {
             "time_zone": spec.time_zone,
             "next_times": schedule.as_ref().map(|schedule| next_times(schedule, now)),
             "overdue": job.overdue,
-            "open_slots": json::plain(&job.open_slots),
-            "last_slot": json::plain(&job.last_slot),
+            "open_slots": json::each(&job.open_slots),
+            "last_slot": job.last_slot.as_ref().map(json::Whole),
         }));
         let next = schedule.map(|schedule| next_shown(&schedule, now)).unwrap_or_default();
         let doing = job.open_slots.first().map(|slot| slot.state().word());
@@ -198,7 +198,7 @@ async fn history(job: String, agent: String, limit: u32, global: &Global) -> Out
         [instant(slot), outcome(slot), site(slot), took, slot.request_id.clone(), slot.triggered_by.clone()]
     });
     global.finish(
-        &slots,
+        &json::each(&slots),
         text::table(["SLOT", "OUTCOME", "SITE", "TOOK", "REQUEST", "TRIGGERED BY"], rows, "No slots yet."),
     )
 }
@@ -208,7 +208,7 @@ async fn trigger(trigger: v1::TriggerJobRequest, global: &Global) -> Outcome {
     let slots = client.call_once(client.workers().trigger_job(trigger)).await?.slots;
     let sites: Vec<_> = slots.iter().map(site).filter(|site| !site.is_empty()).collect();
     let sites = if sites.is_empty() { String::new() } else { format!(" on {}", sites.join(", ")) };
-    global.finish(&slots, format_args!("{job} is queued{sites}. See `countersign cron history {job}`."))
+    global.finish(&json::each(&slots), format_args!("{job} is queued{sites}. See `countersign cron history {job}`."))
 }
 
 fn instant(slot: &v1::Slot) -> String {

@@ -2,7 +2,7 @@ use countersign_client::{Word, v1};
 use serde_json::json;
 
 use crate::global::reached;
-use crate::output::text;
+use crate::output::{json, text};
 use crate::{Global, Outcome};
 
 #[derive(clap::Subcommand)]
@@ -47,7 +47,8 @@ async fn list(agent: String, global: &Global) -> Outcome {
             grant.reach.clone(),
         ]
     });
-    global.finish(&grants, text::table(["ID", "SCOPE", "LEFT", "AGENT", "BY", "COVERS"], rows, "No grants."))
+    global
+        .finish(&json::each(&grants), text::table(["ID", "SCOPE", "LEFT", "AGENT", "BY", "COVERS"], rows, "No grants."))
 }
 
 async fn export(global: &Global) -> Outcome {

@@ -4,7 +4,7 @@ use countersign_client::v1::{self, State};
 use countersign_client::{Word, rpc};
 
 use super::one_of;
-use crate::output::{card, text};
+use crate::output::{card, json, text};
 use crate::{Exit, Global, Outcome};
 
 const STATES: &[&str] = &["pending", "approved", "claimed", "denied", "expired", "cancelled", "refused", "allowed"];
@@ -46,8 +46,10 @@ impl List {
                 request.summary.clone(),
             ]
         });
-        global
-            .finish(&requests, text::table(["ID", "STATE", "LEFT", "AGENT", "SESSION", "ACTION"], rows, "No requests."))
+        global.finish(
+            &json::each(&requests),
+            text::table(["ID", "STATE", "LEFT", "AGENT", "SESSION", "ACTION"], rows, "No requests."),
+        )
     }
 }
 
@@ -59,7 +61,7 @@ pub struct Show {
 impl Show {
     pub async fn execute(self, global: &Global) -> Outcome {
         let request = global.person_or_asker()?.request(&self.id).await?;
-        global.finish(&request, card::render(&request))
+        global.finish(&json::Whole(&request), card::render(&request))
     }
 }
 
@@ -74,9 +76,12 @@ impl Cancel {
         let request =
             rpc!(client, approvals.cancel, v1::CancelRequest { id: self.id }).await?.request.unwrap_or_default();
         if request.state() == State::Cancelled {
-            return global.finish(&request, format_args!("{} is cancelled.", request.id));
+            return global.finish(&json::Whole(&request), format_args!("{} is cancelled.", request.id));
         }
-        global.finish(&request, format_args!("Too late: {} was already {}.", request.id, text::standing(&request)))?;
+        global.finish(
+            &json::Whole(&request),
+            format_args!("Too late: {} was already {}.", request.id, text::standing(&request)),
+        )?;
         Ok(Exit::LOST)
     }
 }

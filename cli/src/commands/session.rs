@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use countersign_client::{rpc, v1};
 
-use crate::output::text;
+use crate::output::{json, text};
 use crate::{Global, Outcome};
 
 /// The agent that the first `serve` creates.
@@ -51,7 +51,7 @@ impl Session {
                 .await?;
                 let standing =
                     yolo.expire_time.map_or("off".into(), |_| format!("on until {}", text::time(yolo.expire_time)));
-                global.finish(&yolo, format_args!("Yolo is {standing} for {named}."))
+                global.finish(&json::Whole(&yolo), format_args!("Yolo is {standing} for {named}."))
             }
             Self::Reset { session, agent } => {
                 let client = global.person()?;

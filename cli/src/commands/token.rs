@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::one_of;
 use crate::global::{reached, time_to_settle};
-use crate::output::text;
+use crate::output::{json, text};
 use crate::{Global, Outcome};
 
 #[derive(clap::Subcommand)]
@@ -75,7 +75,7 @@ impl Token {
             ]
         });
         global.finish(
-            &tokens,
+            &json::each(&tokens),
             text::table(["ID", "NAME", "ROLE", "STATE", "SITE", "CREATED", "EXPIRES"], rows, "No tokens."),
         )
     }

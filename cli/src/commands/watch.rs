@@ -7,7 +7,7 @@ use countersign_client::{Client, Error, Follower, Update};
 use serde_json::json;
 
 use crate::bus::BusOptions;
-use crate::output::{note, print, text};
+use crate::output::{json, note, print, text};
 use crate::prompt::{self, Answer, Prompt};
 use crate::{Exit, Failure, Global, Outcome};
 
@@ -41,7 +41,7 @@ impl Watch {
         note(format_args!("Watching {}.", client.url()));
         loop {
             match follower.next().await? {
-                Update::Event(event) => global.finish(&event, text::event(&event))?,
+                Update::Event(event) => global.finish(&json::Whole(&*event), text::event(&event))?,
                 Update::Reset => global.finish(&json!({ "kind": "reset" }), "Some events were missed.")?,
             };
         }

@@ -1,8 +1,14 @@
-//! The API's messages as scripts get them: `"pending"` for `"STATE_PENDING"`, and `null` for what is unset.
+//! Results as scripts get them: every field, `null` for what is unset, and `"pending"` for `"STATE_PENDING"`.
 
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use countersign_client::v1;
-use serde::Serialize;
-use serde_json::Value;
+use pbjson_types::field_descriptor_proto::{Label, Type};
+use pbjson_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorSet};
+use prost::Message;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 const ENUM_FIELDS: [(&str, &[&str]); 11] = [
     ("basis", &["BASIS_"]),
@@ -18,29 +24,82 @@ const ENUM_FIELDS: [(&str, &[&str]); 11] = [
     ("state", &["STATE_", "TOKEN_STATE_", "SLOT_STATE_", "DELIVERY_STATE_"]),
 ];
 
-pub fn plain(message: &impl Serialize) -> Value {
-    let mut value = serde_json::to_value(message).unwrap_or_default();
+static MESSAGES: LazyLock<Vec<DescriptorProto>> = LazyLock::new(|| {
+    let files = FileDescriptorSet::decode(countersign_proto::DESCRIPTORS).unwrap_or_default().file;
+    files.into_iter().filter(|file| file.package() == "countersign.v1").flat_map(|file| file.message_type).collect()
+});
+
+/// A message of the API, with the fields too that protobuf's JSON leaves out.
+pub struct Whole<'a, M>(pub &'a M);
+
+impl<M: Message + Serialize> Serialize for Whole<'_, M> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut value = serde_json::to_value(self.0).unwrap_or_default();
+        complete(std::any::type_name::<M>(), &mut value);
+        value.serialize(serializer)
+    }
+}
+
+pub fn each<M>(messages: &[M]) -> Vec<Whole<'_, M>> {
+    messages.iter().map(Whole).collect()
+}
+
+pub fn plain(result: &impl Serialize) -> Value {
+    let mut value = serde_json::to_value(result).unwrap_or_default();
     simplify("", &mut value);
     value
 }
 
 /// A request with one more field beside its own.
 pub fn request_with(request: &v1::Request, field: &str, value: impl Into<Value>) -> Value {
-    let mut object = plain(request);
+    let mut object = plain(&Whole(request));
     if let Some(fields) = object.as_object_mut() {
         fields.insert(field.into(), value.into());
     }
     object
 }
 
+/// `path` ends in the message's name, as Rust or protobuf spells it.
+fn complete(path: &str, value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| complete(path, item)),
+        Value::Object(fields) => {
+            let name = path.rsplit([':', '.']).next().unwrap_or_default();
+            for field in MESSAGES.iter().filter(|message| message.name() == name).flat_map(|message| &message.field) {
+                complete(field.type_name(), fields.entry(field.name()).or_insert_with(|| unset(field)));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn unset(field: &FieldDescriptorProto) -> Value {
+    match field.r#type() {
+        _ if field.label() == Label::Repeated => json!([]),
+        _ if field.proto3_optional() => Value::Null,
+        Type::String | Type::Bytes | Type::Enum | Type::Message => Value::Null,
+        Type::Bool => json!(false),
+        _ => json!(0),
+    }
+}
+
 fn simplify(field: &str, value: &mut Value) {
     match value {
+        // A job's variables have the names and the values that its user gave them.
+        Value::Object(_) if field == "env" => {}
         Value::Object(_) if field == "cursor" => {
             *value = serde_json::from_value(value.take()).map(|cursor: v1::Cursor| cursor.to_string()).ok().into();
         }
         Value::Object(fields) => fields.iter_mut().for_each(|(field, value)| simplify(field, value)),
         Value::Array(items) => items.iter_mut().for_each(|item| simplify(field, item)),
-        Value::String(id) if field == "id" && id.is_empty() => *value = Value::Null,
+        Value::String(text) if text.is_empty() => *value = Value::Null,
+        Value::String(time) if field == "time" || field == "deadline" || field.ends_with("_time") => {
+            *time = time.replace("+00:00", "Z");
+        }
+        // As `audit` prints hashes.
+        Value::String(hash) if field == "card_hash" || field == "previous_hash" => {
+            *value = BASE64_STANDARD.decode(hash.as_bytes()).map(hex::encode).ok().into();
+        }
         // Protobuf's JSON quotes 64-bit numbers.
         Value::String(number) if field == "policy_generation" => *value = number.parse::<u64>().ok().into(),
         Value::String(text) => {

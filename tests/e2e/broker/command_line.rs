@@ -114,6 +114,40 @@ async fn json_uses_the_lower_case_words() {
 }
 
 #[tokio::test]
+async fn json_has_every_field_and_null_for_what_is_unset() {
+    let broker = Broker::start("").await;
+    let mut watch = broker.admin_cli(&["watch", "--json"]).start();
+    watch.says("Watching").await;
+    let id = broker.agent().hold("touch a").await;
+    broker.admin().approve(&id, Scope::Always).await;
+
+    let cases: [(&[&str], &[&str]); 7] = [
+        (&["show", &id], &["/cause", "/cancelled_by", "/end_time", "/outcome", "/card/reason", "/votes/0/identity"]),
+        (&["approve", &id], &["/end_time", "/votes/0/reason"]),
+        (&["list", "--all"], &["/0/card", "/0/traceparent"]),
+        (&["grants", "list"], &["/0/session", "/0/expire_time"]),
+        (&["token", "list"], &["/0/site", "/0/expire_time"]),
+        (&["session", "yolo", "other", "--off"], &["/expire_time"]),
+        (&["audit", "list"], &["/0/request_id"]),
+    ];
+    for (args, unset) in cases {
+        let printed = broker.admin_cli(args).arg("--json").finish().await.exits(0);
+        assert!(!printed.stdout.contains(":\"\"") && !printed.stdout.contains("+00:00"), "{printed:#?}");
+        for pointer in unset {
+            assert_eq!(printed.json().pointer(pointer), Some(&Value::Null), "{pointer} of {args:?}");
+        }
+    }
+
+    watch.says("approved").await;
+    let event: Value = serde_json::from_str(watch.stdout().lines().next().unwrap()).unwrap();
+    for (field, unset) in [("grant_id", Value::Null), ("identity", Value::Null), ("targets", json!([]))] {
+        assert_eq!(event.get(field), Some(&unset), "{field}");
+    }
+    let exported = broker.admin_cli(&["audit", "export"]).finish().await.exits(0).stdout;
+    assert!(exported.contains(event["previous_hash"].as_str().unwrap()) && !exported.contains("+00:00"));
+}
+
+#[tokio::test]
 async fn watch_without_a_terminal_prints_events_that_can_be_resumed_from() {
     let broker = Broker::start("").await;
     let mut watch = broker.admin_cli(&["watch", "--json"]).start();

@@ -43,6 +43,7 @@ async fn refused_tonight_approved_in_the_morning_run_once() {
     assert_eq!(states, ["deferred", "succeeded", "deferred", "blocked"]);
     let list = fleet.broker.admin_cli(&["cron", "list", "--json"]).finish().await.exits(0).json();
     assert_eq!(list[0]["last_slot"]["state"], "deferred");
+    assert!(list[0]["site"].is_null() && list[0]["last_slot"].get("exit_code").unwrap().is_null());
     assert_eq!(list[0]["next_times"][0], "2099-01-01T00:00:00Z");
 }
 

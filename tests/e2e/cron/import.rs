@@ -47,6 +47,12 @@ async fn a_crontab_becomes_a_jobs_file_and_what_is_left_out_is_named() {
 }
 
 #[tokio::test]
+async fn json_leaves_a_jobs_variables_as_they_are() {
+    let imported = import("EMPTY=\"\"\nstate=STATE_NEW\n@daily true", &["--json"]).await.exits(0).json();
+    assert_eq!(imported["jobs"][0]["env"], json!({ "EMPTY": "", "state": "STATE_NEW" }));
+}
+
+#[tokio::test]
 async fn days_mean_what_they_do_to_classic_cron() {
     for (schedule, days) in [
         ("0 0 * * 0", ["03", "10", "17"]),

@@ -17,7 +17,7 @@ pub fn describe(entry: &Entry, card: Option<&Card>) -> Line {
     let card = card.unwrap_or(&blank);
     let fields = [
         ("sequence", json!(entry.sequence())),
-        ("time", serde_json::to_value(event.time).unwrap_or_default()),
+        ("time", json!(event.time).as_str().map(|time| time.replace("+00:00", "Z")).into()),
         ("kind", json!(event.kind().word())),
         ("request_id", json!(event.request_id)),
         ("agent", json!(event.agent)),
