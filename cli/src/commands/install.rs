@@ -50,7 +50,7 @@ impl Install {
         let listed: Vec<_> = (changes.iter())
             .map(|it| json!({ "path": it.path.to_string_lossy(), "action": it.verb(), "diff": it.diff() }))
             .collect();
-        let result = json!({ "host": self.host.to_lowercase(), "dryRun": self.dry_run, "changes": listed });
+        let result = json!({ "host": self.host.to_lowercase(), "dry_run": self.dry_run, "changes": listed });
         let lines: Vec<_> = changes.iter().map(|change| self.describe(change)).collect();
         let text = match (lines.is_empty(), self.remove) {
             (true, true) => "Nothing to remove.".into(),
