@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use countersign_client::time::{system_time, timestamp};
-use countersign_client::v1::{self, EventKind, Role, SlotState};
+use countersign_client::v1::{self, EventKind, Reason, Role, SlotState};
 use countersign_client::{Action, Client, Error, Follower, NatsSettings, Update, Word, rpc};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -56,6 +57,8 @@ pub(crate) struct Runner {
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,
     jobs: Mutex<BTreeMap<String, Kept>>,
+    /// A broker that was restored may not know the jobs that were declared after its backup.
+    declare_again: Notify,
 }
 
 /// A job whose timetable is being kept. Dropping this ends the timetable, but no run.
@@ -91,8 +94,8 @@ pub async fn run(settings: Settings, stopping: CancellationToken) -> Result<(), 
             tracing::info!("the jobs file has changed");
         }
     };
-    let (tasks, jobs) = (TaskTracker::new(), Mutex::default());
-    let runner = Arc::new(Runner { settings, client, site, stopping, tasks, jobs });
+    let (tasks, jobs, declare_again) = (TaskTracker::new(), Mutex::default(), Notify::new());
+    let runner = Arc::new(Runner { settings, client, site, stopping, tasks, jobs, declare_again });
 
     let ended = tokio::select! {
         ended = runner.keep_jobs_current(file) => ended,
@@ -118,16 +121,33 @@ async fn join(client: &Client, settings: &Settings) -> Result<(String, Follower)
 }
 
 pub(crate) async fn until_reached<T, F: Future<Output = Result<T, Error>>>(call: impl Fn() -> F) -> Result<T, Error> {
-    let mut is_first = true;
+    let mut said = None;
     loop {
-        match call().await {
-            Err(error @ Error::Unreachable { .. }) if is_first => tracing::warn!("waiting for the broker: {error}"),
-            Err(Error::Unreachable { .. }) => {}
-            answer => return answer,
-        }
-        is_first = false;
-        sleep(RETRY_AFTER).await;
+        let error = match call().await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        wait_out(error, &mut said).await?;
     }
+}
+
+/// What would end this error, if waiting can.
+pub(crate) fn remedy(error: &Error) -> Option<&'static str> {
+    match error {
+        Error::Unreachable { .. } => Some("the broker"),
+        Error::Rejected { reason: Reason::Suspended, .. } => Some("`countersign token confirm`"),
+        _ => None,
+    }
+}
+
+/// Pauses if trying again may help, and else hands the error back. `said` keeps a long wait to one line of the log.
+async fn wait_out(error: Error, said: &mut Option<&'static str>) -> Result<(), Error> {
+    let Some(awaited) = remedy(&error) else { return Err(error) };
+    if said.replace(awaited) != Some(awaited) {
+        tracing::warn!("waiting for {awaited}: {error}");
+    }
+    sleep(RETRY_AFTER).await;
+    Ok(())
 }
 
 /// A good jobs file.
@@ -178,14 +198,17 @@ impl Runner {
 
     async fn keep_jobs_current(self: &Arc<Self>, mut file: Reading) -> Result<(), Error> {
         loop {
-            let adopting = async {
-                self.adopt(&file).await?;
-                std::future::pending().await
-            };
             file = tokio::select! {
-                failed = adopting => return failed,
+                failed = self.keep_adopted(&file) => return failed,
                 changed = next_reading(&self.settings, &file.text) => changed,
             };
+        }
+    }
+
+    async fn keep_adopted(self: &Arc<Self>, file: &Reading) -> Result<(), Error> {
+        loop {
+            self.adopt(file).await?;
+            self.declare_again.notified().await;
         }
     }
 
@@ -254,14 +277,25 @@ impl Runner {
 
     /// An event is only a reason to look: anyone on the bus could have sent it.
     async fn follow(self: &Arc<Self>, mut follower: Follower) -> Result<(), Error> {
+        let mut said = None;
         loop {
-            let job = match follower.next().await? {
-                Update::Event(event) if event.kind() == EventKind::SlotQueued => event.session,
-                Update::Event(_) => continue,
-                Update::Reset => String::new(),
+            let update = match follower.next().await {
+                Ok(update) => update,
+                Err(error) => {
+                    wait_out(error, &mut said).await?;
+                    continue;
+                }
             };
-            let list = v1::ListJobsRequest { job, page_size: 1000, ..Default::default() };
-            self.take_queued(until_reached(|| self.client.jobs(list.clone())).await?);
+            said = None;
+            match update {
+                Update::Event(event) if event.kind() == EventKind::SlotQueued => {
+                    let list = v1::ListJobsRequest { job: event.session, page_size: 1000, ..Default::default() };
+                    self.take_queued(until_reached(|| self.client.jobs(list.clone())).await?);
+                }
+                Update::Event(_) => {}
+                // That takes the queued slots too.
+                Update::Reset => self.declare_again.notify_one(),
+            }
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use countersign_client::rpc;
 use countersign_client::time::timestamp;
 use countersign_client::v1::{self, Overlap, SlotState};
-use countersign_client::{Error, rpc};
 use tokio::time::sleep;
 
 use crate::run::Run;
-use crate::runner::{Duty, RETRY_AFTER};
+use crate::runner::{Duty, RETRY_AFTER, remedy};
 use crate::values::Missed;
 
 /// Of one job, after one outage. Older slots get no record.
@@ -61,7 +61,7 @@ impl Duty {
         }
     }
 
-    /// `None` if the broker did not answer.
+    /// `None` if the broker did not answer, or will only once the token is confirmed.
     async fn record_missed(&self, slots: Vec<SystemTime>) -> Option<()> {
         let miss = v1::MissSlotsRequest {
             job: self.job.name.clone(),
@@ -70,7 +70,7 @@ impl Duty {
             next_time: self.job.schedule.after(SystemTime::now()).map(timestamp),
         };
         match rpc!(self.runner.client, workers.miss_slots, miss).await {
-            Err(Error::Unreachable { .. }) => return None,
+            Err(error) if remedy(&error).is_some() => return None,
             Err(error) => tracing::error!(job = self.job.name, "missed slots are not on record: {error}"),
             Ok(v1::MissSlotsResponse { recorded: 0, .. }) => {}
             Ok(missed) => tracing::warn!(job = self.job.name, slots = missed.recorded, "missed"),

@@ -101,7 +101,7 @@ impl Restore {
                  countersign token list\n  \
                  countersign token confirm NAME    for each that should work again, such as local\n  \
                  countersign unfreeze\n\n\
-                 A gateway posts no card until its token is confirmed."
+                 Gateways and cron runners wait until their tokens are confirmed."
             ),
         )
     }

@@ -3,7 +3,7 @@
 use countersign_client::v1::SlotState::{Blocked, Deferred, Succeeded};
 use countersign_client::v1::{self, Cause, Context, Reason, Scope, State};
 use countersign_client::{Action, rpc};
-use countersign_tests::{Calls, Run};
+use countersign_tests::{Calls, Run, eventually};
 
 use super::{ASKS, Fleet, started};
 
@@ -106,6 +106,32 @@ async fn a_runner_needs_a_cron_token_and_stops_when_it_is_revoked() {
     let mut runner = fleet.runner("a").await;
     fleet.broker.admin_cli(&["token", "revoke", "cron"]).finish().await.exits(0);
     runner.finish().await.exits(78).says("revoked");
+}
+
+#[tokio::test]
+async fn a_runner_waits_for_its_suspended_token_to_be_confirmed() {
+    let mut fleet = Fleet::new("command = 'true'\n[jobs.old]\nsites = ['a']\n[jobs.new]\nsites = ['b']").await;
+    // The backup knows neither job.
+    fleet.broker.admin_cli(&["backup", "copy"]).finish().await.exits(0);
+    let mut older = fleet.runner("a").await;
+    fleet.broker.kill().await;
+    fleet.broker.cli(&["restore", "copy"]).finish().await.exits(0);
+    fleet.broker.revive().await;
+    let mut newer = fleet.runner_command("b").start();
+    older.says("countersign token confirm").await;
+    newer.says("countersign token confirm").await;
+
+    for args in [&["token", "confirm", "cron"][..], &["unfreeze"]] {
+        fleet.broker.admin_cli(args).finish().await.exits(0);
+    }
+    let admin = fleet.broker.admin();
+    eventually("both jobs", async || (admin.jobs(Default::default()).await.unwrap().len() == 2).then_some(())).await;
+    for job in ["old", "new"] {
+        assert_eq!(fleet.run_now(job).await.state(), Succeeded);
+    }
+
+    fleet.broker.admin_cli(&["token", "revoke", "cron"]).finish().await.exits(0);
+    older.finish().await.exits(78).says("revoked");
 }
 
 #[tokio::test]
