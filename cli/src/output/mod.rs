@@ -11,12 +11,13 @@ use serde::Serialize;
 
 use crate::{Exit, Global, Outcome};
 
+/// In one write, so that a reader does not see half of it.
 pub fn print(line: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{line}")
+    io::stdout().write_all(format!("{line}\n").as_bytes())
 }
 
 pub fn note(line: impl Display) {
-    let _nowhere_left_to_say_so = writeln!(io::stderr(), "{line}");
+    let _nowhere_left_to_say_so = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 impl Global {
