@@ -1,5 +1,5 @@
 use countersign_client::v1::{Role, Scope, State};
-use countersign_tests::{Broker, Calls, Run, countersign};
+use countersign_tests::{Broker, Calls, Run, countersign, eventually};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -57,7 +57,12 @@ async fn run_does_nothing_when_refused_denied_expired_or_unanswered() {
         broker.cli(&["run", "--context", "chat", "--timeout", timeout, "--", program, "a"]).start()
     };
     run(&broker, "mkdir", "1m").finish().await.exits(77).says("Not here.");
-    run(&broker, "touch", "1ms").finish().await.exits(75).says("Silence is not consent");
+    // If the broker takes over a second to expire it, `run` stops waiting and calls it pending.
+    eventually("an expiry", async || {
+        let unanswered = run(&broker, "touch", "1ms").finish().await.exits(75);
+        unanswered.stderr.contains("Silence is not consent").then_some(())
+    })
+    .await;
 
     let mut denied = run(&broker, "touch", "1m");
     broker.admin_cli(&["deny", &broker.next_pending().await.id, "--reason", "Not today."]).finish().await.exits(0);

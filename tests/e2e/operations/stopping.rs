@@ -19,7 +19,9 @@ async fn sigterm_drains_and_the_waiters_come_back() {
     let code = rpc!(admin, operations.create_sign_in, v1::CreateSignInRequest {}).await.unwrap().code;
     let secret = rpc!(broker.client(&code), operations.sign_in, v1::SignInRequest {}).await.unwrap().secret;
     let cookie = format!("countersign-{}={secret}", broker.url().rsplit(':').next().unwrap());
-    let open_tab = http().build().unwrap().get(broker.url() + "/live").header("cookie", cookie).send().await.unwrap();
+    let mut open_tab =
+        http().build().unwrap().get(broker.url() + "/live").header("cookie", cookie).send().await.unwrap();
+    assert!(soon(open_tab.chunk()).await.unwrap().unwrap().starts_with(b"data:"));
     // These are answered before their records are on disk.
     for _ in 0..30 {
         agent.ask("ls").await;
@@ -27,7 +29,7 @@ async fn sigterm_drains_and_the_waiters_come_back() {
 
     broker.process.signal(Signal::TERM);
     broker.process.finish().await.exits(0);
-    assert!(soon(open_tab.text()).await.unwrap().starts_with("data:"));
+    soon(open_tab.text()).await.expect("the stream ends cleanly");
     broker.revive().await;
 
     assert_eq!(admin.events().await.iter().filter(|event| event.kind() == EventKind::Allowed).count(), 30);
