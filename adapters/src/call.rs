@@ -9,6 +9,8 @@ pub struct Call {
     pub args: Object,
     /// Where the host was set to work, never a model's choice. If `None`, the adapter's own directory.
     pub project: Option<PathBuf>,
+    /// The other folders that are open in the host.
+    pub other_projects: Vec<PathBuf>,
     /// The adapter's own directory if the host names none.
     pub cwd: Option<PathBuf>,
     /// The model's explanation. It is kept out of `args`, so that a retry in other words rejoins the request.
@@ -19,7 +21,15 @@ pub struct Call {
 
 impl Call {
     pub fn new(tool: impl Into<String>, args: Object) -> Self {
-        Self { tool: tool.into(), args, project: None, cwd: None, reason: None, is_read_only: false }
+        Self {
+            tool: tool.into(),
+            args,
+            project: None,
+            other_projects: Vec::new(),
+            cwd: None,
+            reason: None,
+            is_read_only: false,
+        }
     }
 
     pub fn mcp(server: &str, tool: &str, args: Object) -> Self {

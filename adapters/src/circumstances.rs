@@ -21,6 +21,7 @@ impl Circumstances {
     pub(crate) fn ask(&self, call: &Call, conversation: &str, switched_off: bool) -> Ask {
         let action = Action::tool(&call.tool, &call.args)
             .in_project(self.project.clone().or(call.project.clone()).unwrap_or(".".into()))
+            .beside_projects(if self.project.is_some() { Vec::new() } else { call.other_projects.clone() })
             .in_directory(call.cwd.clone().unwrap_or(".".into()));
         Ask::new(action)
             .context(self.context)

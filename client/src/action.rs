@@ -13,6 +13,7 @@ pub struct Action {
     tool: String,
     args: String,
     project: Option<PathBuf>,
+    other_projects: Vec<PathBuf>,
     cwd: Option<PathBuf>,
     home: Option<PathBuf>,
     site: Option<String>,
@@ -21,7 +22,15 @@ pub struct Action {
 impl Action {
     /// Any tool. `args` is a JSON object, as text or as a `serde_json::Value`.
     pub fn tool(tool: impl Into<String>, args: impl ToString) -> Self {
-        Self { tool: tool.into(), args: args.to_string(), project: None, cwd: None, home: None, site: None }
+        Self {
+            tool: tool.into(),
+            args: args.to_string(),
+            project: None,
+            other_projects: Vec::new(),
+            cwd: None,
+            home: None,
+            site: None,
+        }
     }
 
     /// A command line, as a shell would read it.
@@ -47,6 +56,11 @@ impl Action {
     /// Policy trusts it, so never take it from a model.
     pub fn in_project(self, project: impl Into<PathBuf>) -> Self {
         Self { project: Some(project.into()), ..self }
+    }
+
+    /// The other folders that the agent has open. Rules that ask or deny start their relative paths there too.
+    pub fn beside_projects(self, other_projects: Vec<PathBuf>) -> Self {
+        Self { other_projects, ..self }
     }
 
     /// Where the action runs. A model may choose it, since it does not move the project.
@@ -88,6 +102,7 @@ impl Action {
             site: self.site.clone().or_else(|| variable("COUNTERSIGN_SITE")).unwrap_or_else(host),
             links: links::of(&self.tool, &self.args, cwd.as_deref(), home.as_deref()),
             project: text(project),
+            other_projects: self.other_projects.iter().map(|other| text(real(Some(other.as_path())))).collect(),
             cwd: text(cwd),
             home: text(home),
         }

@@ -28,6 +28,8 @@ pub struct Place {
     pub site: String,
     /// Where the agent was set to work. A model may choose `cwd`, but not this. If empty, it is `cwd`.
     pub project: String,
+    /// Where else a restriction's relative paths start. They change no effect, and so are not in the digest.
+    pub other_projects: Vec<String>,
     pub cwd: String,
     pub home: String,
     /// A path as written in the arguments, and where symbolic links really lead. Both are judged.
@@ -115,7 +117,7 @@ impl Action {
 
     /// The bytes to digest: `["action/1",tool,site,project,cwd,home,links,args]` as compact JSON with sorted keys.
     pub fn canonical(&self) -> Vec<u8> {
-        let Place { site, project, cwd, home, links } = &self.place;
+        let Place { site, project, other_projects: _, cwd, home, links } = &self.place;
         let mut out = String::from("[");
         for part in ["action/1", &self.tool, site, project, cwd, home] {
             out.push_str(&quote(part));

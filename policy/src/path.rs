@@ -115,6 +115,7 @@ impl fmt::Display for Path {
 #[derive(Debug, Clone)]
 pub(crate) struct Origin {
     pub project: Path,
+    pub other_projects: Vec<Path>,
     pub cwd: Path,
     pub home: Path,
     pub broker_home: Path,
@@ -124,12 +125,14 @@ impl Origin {
     pub fn new(place: &Place, broker_home: &str) -> Origin {
         let root = Path::default();
         let home = root.join(if place.home.starts_with('/') { &place.home } else { SOME_HOME });
-        let mut origin = Origin { project: root.clone(), cwd: root.clone(), broker_home: root, home };
+        let mut origin =
+            Origin { project: root.clone(), other_projects: Vec::new(), cwd: root.clone(), broker_home: root, home };
         if !place.cwd.starts_with('/') {
             origin.cwd = origin.cwd.join(SOME_CWD);
         }
         origin.cwd = origin.resolve(&place.cwd);
         origin.project = if place.project == place.cwd { origin.cwd.clone() } else { origin.resolve(&place.project) };
+        origin.other_projects = place.other_projects.iter().map(|other| origin.resolve(other)).collect();
         origin.broker_home = match broker_home {
             "" => origin.home.join(".local/share/countersign"),
             stated => origin.resolve(stated),

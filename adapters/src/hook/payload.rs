@@ -46,7 +46,7 @@ impl Payload {
         };
 
         let stated = payload.optional::<PathBuf>("cwd")?.filter(|cwd| !cwd.as_os_str().is_empty());
-        let roots: Vec<PathBuf> = payload.get("workspace_roots").unwrap_or_default();
+        let roots: Vec<PathBuf> = payload.optional("workspace_roots")?.unwrap_or_default();
         let base = stated.or(roots.first().cloned());
         call.cwd = [base.clone(), call.cwd].into_iter().flatten().reduce(|base, inner| base.join(inner));
         call.project = match host {
@@ -59,6 +59,9 @@ impl Payload {
             Host::Gemini => base,
             Host::Cursor => root_of(&call, &arguments(&payload).unwrap_or_default(), &roots).cloned(),
         };
+        if host == Host::Cursor {
+            call.other_projects = roots.iter().filter(|&root| call.project.as_ref() != Some(root)).cloned().collect();
+        }
         if host == Host::Gemini && ["read_file", "write_file", "patch"].contains(&call.tool.as_str()) {
             gemini::check_paths(&name()?, &arguments(&payload)?, call.cwd.as_deref().unwrap_or(Path::new(".")))?;
         }

@@ -7,6 +7,7 @@ use super::{Api, ApiError, Call, Reply, input};
 use crate::ledger::{Asker, Escalation, Handling, Requirement, Ruling, Terms};
 
 const PATH_BYTES_MAX: usize = 4096;
+const OTHER_PROJECTS_MAX: usize = 64;
 /// Larger actions are judged off the threads that answer everyone else.
 const INLINE_BYTES_MAX: usize = 4096;
 
@@ -26,17 +27,24 @@ pub fn context_of(call: &Call, stated: Context) -> Context {
 
 impl Api {
     pub(super) fn action(&self, call: &Call, action: Option<v1::Action>) -> Reply<Action> {
-        let v1::Action { tool, args, site, cwd, home, links, project } =
+        let v1::Action { tool, args, site, cwd, home, links, project, other_projects } =
             action.ok_or_else(|| ApiError::invalid("`action` is required"))?;
         let tool = input::required_label("action.tool", &tool)?;
         let site = input::label("action.site", call.site.as_ref().unwrap_or(&site))?;
-        for (field, path) in [("action.project", &project), ("action.cwd", &cwd), ("action.home", &home)] {
+        if other_projects.len() > OTHER_PROJECTS_MAX {
+            let message = format!("`action.other_projects` is over the limit of {OTHER_PROJECTS_MAX} directories");
+            return Err(ApiError::new(v1::Reason::TooLarge, message));
+        }
+        let paths = [("action.project", &project), ("action.cwd", &cwd), ("action.home", &home)];
+        for (field, path) in paths.into_iter().chain(other_projects.iter().map(|path| ("action.other_projects", path)))
+        {
             input::within(field, path, PATH_BYTES_MAX)?;
             if !path.is_empty() && !path.starts_with('/') {
                 return Err(ApiError::invalid(format!("`{field}` must be an absolute path, in UTF-8")));
             }
         }
-        Ok(Action::new(&tool, &args, Place { site, project, cwd, home, links }, &self.settings.limits.into())?)
+        let place = Place { site, project, other_projects, cwd, home, links };
+        Ok(Action::new(&tool, &args, place, &self.settings.limits.into())?)
     }
 
     pub(super) fn judge(

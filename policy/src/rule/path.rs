@@ -93,9 +93,12 @@ impl PathPattern {
         }
         let here = match self.anchor {
             Anchor::Anywhere => Fit::No,
-            // A restriction also follows a command into whichever directory it is run in.
-            Anchor::Project | Anchor::Loose if origin.cwd != origin.project => {
-                self.touches_below(base, path).max(self.touches_below(&origin.cwd.names, path))
+            // A restriction also follows a command into whichever directory it is run in, and holds in each open one.
+            Anchor::Project | Anchor::Loose => {
+                let others = origin.other_projects.iter().chain((origin.cwd != origin.project).then_some(&origin.cwd));
+                others
+                    .map(|other| self.touches_below(&other.names, path))
+                    .fold(self.touches_below(base, path), Fit::max)
             }
             _ => self.touches_below(base, path),
         };

@@ -371,6 +371,25 @@ async fn cursors_project_is_the_open_folder_that_holds_the_file() {
 }
 
 #[tokio::test]
+async fn a_restriction_holds_in_every_folder_that_is_open_in_cursor() {
+    let broker = Broker::start("preset = 'coding'\n[[rule]]\nread = './vault'\nverdict = 'deny'").await;
+    let run = async |mut payload: Value| {
+        payload["workspace_roots"] = json!(["/nowhere/project", "/nowhere/project/web", "/nowhere/sites/blog"]);
+        hook(&broker, "cursor", "1m", &payload).args(["--context", "cron"]).finish().await
+    };
+    for command in ["cat ../sites/blog/a", "cat ../closed/vault/a", "touch a"] {
+        is_allowed("cursor", run(shell("cursor", command)).await);
+    }
+    for command in ["cat ../sites/blog/vault/a", "cd /nowhere/sites/blog && cat vault/a", "cat web/vault/a"] {
+        let reason = denial("cursor", &run(shell("cursor", command)).await);
+        assert!(reason.contains("Policy does not permit"), "{command}: {reason}");
+    }
+    denial("cursor", &run(payload("cursor", "Grep", json!({ "pattern": "x", "path": "/nowhere/sites" }))).await);
+    // The others are no workspace.
+    denial("cursor", &run(shell("cursor", "touch ../sites/blog/a")).await);
+}
+
+#[tokio::test]
 async fn a_model_cannot_choose_its_workspace() {
     let broker = Broker::start("preset = 'coding'").await;
     let project = broker.workspace().canonicalize().unwrap();
