@@ -49,6 +49,11 @@ impl Payload {
         let roots: Vec<PathBuf> = payload.optional("workspace_roots")?.unwrap_or_default();
         let base = stated.or(roots.first().cloned());
         call.cwd = [base.clone(), call.cwd].into_iter().flatten().reduce(|base, inner| base.join(inner));
+        let cwd = call.cwd.clone().unwrap_or(".".into());
+        check_parents(&cwd)?;
+        if matches!(host, Host::Gemini | Host::Cursor) {
+            check_parents(&cwd.join(file_of(&call, &arguments(&payload).unwrap_or_default())))?;
+        }
         call.project = match host {
             // Its `cwd` follows the model's `cd`, though only through the folders that the user has opened to it.
             Host::Claude => {
@@ -63,7 +68,7 @@ impl Payload {
             call.other_projects = roots.iter().filter(|&root| call.project.as_ref() != Some(root)).cloned().collect();
         }
         if host == Host::Gemini && ["read_file", "write_file", "patch"].contains(&call.tool.as_str()) {
-            gemini::check_paths(&name()?, &arguments(&payload)?, call.cwd.as_deref().unwrap_or(Path::new(".")))?;
+            gemini::check_paths(&name()?, &arguments(&payload)?, &cwd)?;
         }
 
         // A subagent stays in its parent's session, so that it cannot ask again for what was denied there.
@@ -83,12 +88,32 @@ impl Payload {
     }
 }
 
+/// A host may undo `..` before it follows a link, as Node does, or after, as the kernel does.
+fn check_parents(path: &Path) -> Result<(), BadInput> {
+    let path = std::path::absolute(path).map_err(|_| BadInput::Other("its working directory cannot be found"))?;
+    let mut place = PathBuf::new();
+    for component in path.components() {
+        if component != Component::ParentDir {
+            place.push(component);
+        } else if place.is_symlink() {
+            return Err(BadInput::Other("a path in it has `..` after a symbolic link; give the plain, full path"));
+        } else {
+            place.pop();
+        }
+    }
+    Ok(())
+}
+
+/// Empty if the call names no file.
+fn file_of(call: &Call, input: &Object) -> String {
+    // An edit or a deletion has become a patch, so only the input still names its file.
+    let patched = input.text("file_path").or(input.text("path")).filter(|_| call.tool == "patch");
+    patched.or(call.args.text("path")).unwrap_or_default()
+}
+
 /// Of the folders that are open in Cursor, the one that the call is about, or else the first.
 fn root_of<'a>(call: &Call, input: &Object, roots: &'a [PathBuf]) -> Option<&'a PathBuf> {
-    // A deletion has become a patch, so only the input still names its file.
-    let deleted = || input.text("file_path").or(input.text("path")).filter(|_| call.tool == "patch");
-    let written =
-        call.cwd.clone().unwrap_or_default().join(call.args.text("path").or_else(deleted).unwrap_or_default());
+    let written = call.cwd.clone().unwrap_or_default().join(file_of(call, input));
     let mut place = PathBuf::new();
     for component in written.components() {
         if component == Component::ParentDir {

@@ -71,6 +71,10 @@ fn shell(input: Object, directory_keys: &[&'static str]) -> Result<Call, BadInpu
     if directories.len() > 1 {
         return Err(BadInput::Other("it names two working directories"));
     }
+    // A host may or may not expand it.
+    if directories.iter().any(|directory| directory.to_string_lossy().starts_with('~')) {
+        return Err(BadInput::Other("its working directory starts with `~`; give the plain, full path"));
+    }
     let reason = input.text("description");
     let mut args = input.without(directory_keys).without(&["description", "timeout"]);
     if args.get("dangerouslyDisableSandbox") == Some(false) {

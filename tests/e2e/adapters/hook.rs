@@ -355,6 +355,34 @@ async fn a_path_that_gemini_would_correct_is_denied() {
 }
 
 #[tokio::test]
+async fn a_place_that_a_host_might_take_for_another_is_denied() {
+    let broker = Broker::start("mode = 'off'").await;
+    let project = broker.workspace().canonicalize().unwrap();
+    std::fs::create_dir_all(project.join("a/b")).unwrap();
+    std::os::unix::fs::symlink("a/b", project.join("door")).unwrap();
+    let hosts =
+        [("gemini", "run_shell_command", "dir_path", "read_file"), ("cursor", "Shell", "working_directory", "Read")];
+    for (host, shell_tool, key, read_tool) in hosts {
+        let run = async |tool: &str, input: Value| {
+            let mut payload = payload(host, tool, input);
+            (payload["cwd"], payload["workspace_roots"]) = (json!(project), json!([project]));
+            hook(&broker, host, "1m", &payload).finish().await
+        };
+        for plain in ["door", "a/b/..", "door/c/.."] {
+            is_allowed(host, run(shell_tool, json!({ "command": "touch a", key: plain })).await);
+        }
+        for (tool, input) in [
+            (shell_tool, json!({ "command": "touch a", key: "door/.." })),
+            (shell_tool, json!({ "command": "touch a", key: "door/c/../../x" })),
+            (shell_tool, json!({ "command": "touch a", key: "~/x" })),
+            (read_tool, json!({ "file_path": "door/../x" })),
+        ] {
+            assert!(denial(host, &run(tool, input).await).contains("full path"), "{host} {tool}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn cursors_project_is_the_open_folder_that_holds_the_file() {
     let rule = "[[rule]]\nread = './vault'\nwrite = './vault'\nverdict = 'deny'";
     let broker = Broker::start(&format!("preset = 'coding'\n{rule}")).await;
