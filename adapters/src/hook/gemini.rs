@@ -15,10 +15,18 @@ pub fn check_paths(tool: &str, input: &Object, cwd: &Path) -> Result<(), BadInpu
                 "its path is a URL, starts with `@` or has a `%` escape; give the plain, full path",
             ));
         }
+        if input.raw("file_path").is_some() && Path::new(&path).is_relative() && is_in_an_editor() {
+            return Err(BadInput::Other("in an editor, a relative path follows the open file; give the full path"));
+        }
         // Gemini would search the workspace for a file of that name.
         if tool == "replace" && Path::new(&path).is_relative() && !cwd.join(&path).exists() {
             return Err(BadInput::Other("no file is at its relative path; give the full path"));
         }
     }
     Ok(())
+}
+
+/// The payload does not say so, but an editor's companion sets these in its terminals.
+fn is_in_an_editor() -> bool {
+    std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("GEMINI_CLI_IDE_"))
 }

@@ -352,6 +352,13 @@ async fn a_path_that_gemini_would_correct_is_denied() {
     ] {
         assert!(denial("gemini", &run(tool, input).await).contains("full path"), "{tool}");
     }
+
+    let in_editor = async |path: &str| {
+        let mut hook = hook(&broker, "gemini", "1m", &payload("gemini", "write_file", write(path)));
+        hook.env("GEMINI_CLI_IDE_WORKSPACE_PATH", "/nowhere/project").finish().await
+    };
+    assert!(denial("gemini", &in_editor("a").await).contains("full path"));
+    is_allowed("gemini", in_editor("/nowhere/project/a").await);
 }
 
 #[tokio::test]
