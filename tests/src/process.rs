@@ -12,7 +12,7 @@ pub fn countersign(home: &Path) -> Command {
     let chosen = std::env::var_os("COUNTERSIGN_BIN").map(|path| crate::repository().join(path));
     let mut command = Command::new(chosen.unwrap_or_else(|| built("countersign")));
     let is_setting =
-        |name: &str| name.starts_with("COUNTERSIGN_") || name.starts_with("OTEL_") || name == "TRACEPARENT";
+        |name: &str| ["COUNTERSIGN_", "OTEL_", "GEMINI_CLI_IDE_", "TRACEPARENT"].iter().any(|it| name.starts_with(*it));
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
         command.env_remove(name);
     }
