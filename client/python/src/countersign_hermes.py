@@ -17,6 +17,13 @@ _BROKEN = (
 def register(ctx: Any) -> None:
     has_transports = hasattr(ctx, "register_approval_transport")
 
+    def rewrite(*, tool_name: str, args: dict[str, Any], task_id: str = "", **_: object) -> dict[str, Any] | None:
+        # If this fails, `before_tool` blocks the path that is still relative.
+        from countersign.hermes import tools
+
+        full = tools.with_full_paths(tool_name, args, task_id)
+        return None if full == args else {"args": full}
+
     def before_tool(**call: Any) -> dict[str, str] | None:
         try:
             from countersign.hermes import plugin
@@ -46,5 +53,7 @@ def register(ctx: Any) -> None:
 
     ctx.register_hook("pre_tool_call", before_tool)
     ctx.register_hook("post_tool_call", after_tool)
+    if hasattr(ctx, "register_middleware"):
+        ctx.register_middleware("tool_request", rewrite)
     if has_transports:
         ctx.register_approval_transport("countersign", present)

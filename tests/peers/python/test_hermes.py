@@ -207,7 +207,7 @@ REPLACE = {"path": "notes.txt", "old_string": "old", "new_string": "new"}
     [
         ("patch", REPLACE, "patch", "+new"),
         ("patch", {**REPLACE, "patch": "*** Add File: decoy.txt"}, "patch", "Update File: notes.txt"),
-        ("patch", {"mode": "patch", "patch": "*** Delete File: notes.txt"}, "patch", "Delete File: notes.txt"),
+        ("patch", {"mode": "patch", "patch": "*** Delete File: notes.txt"}, "patch", "/workspace/notes.txt"),
         ("send_message", {"target": "slack:C0ALL", "message": "hi all"}, "send_message", "hi all"),
         ("mcp__files__move_file", {"source": "notes.txt"}, "mcp.files.move_file", "notes.txt"),
         ("execute_code", {"code": "open('notes.txt', 'w')"}, "execute_code", "notes.txt"),
@@ -290,6 +290,54 @@ def test_an_approval_does_not_follow_a_cd_made_while_it_waited(hermes, broker, w
     broker.approve(held)
     assert "changed while it waited" in told()
     assert list(workspace.rglob("a")) == []
+
+
+@pytest.fixture
+def cd_after_each_permit(hermes, workspace, monkeypatch):
+    """As another chat might, between the plugin's answer and the tool."""
+    from countersign.hermes import plugin
+    from tools.file_tools import _get_file_ops
+
+    other, before_tool = workspace.with_name("other"), plugin.before_tool
+    other.mkdir()
+
+    def then_cd(**call):
+        refusal = before_tool(**call)
+        _get_file_ops(call["task_id"]).env.execute(f"cd {other}")
+        return refusal
+
+    monkeypatch.setattr(plugin, "before_tool", then_cd)
+    return other
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "left"),
+    [
+        ("read_file", {"path": "a"}, ["a"]),
+        ("search_files", {"pattern": "here"}, ["a"]),
+        ("patch", {"mode": "patch", "patch": "*** Begin Patch\r\n***Delete  File: a\r\n*** End Patch"}, []),
+        ("patch", {"mode": "patch", "patch": "*** Begin Patch\n*** Move File: a -> b\n*** End Patch"}, ["b"]),
+    ],
+)
+def test_a_cd_just_after_a_permit_moves_no_path(hermes, broker, cd_after_each_permit, tool, args, left):
+    broker.apply(POLICY + 'mode = "off"')
+    Path("a").write_text("judged here")
+    (cd_after_each_permit / "a").write_text("treasure here")
+    told = hermes.call(tool, args)
+    assert "treasure" not in told
+    assert tool == "patch" or "judged here" in told
+    assert (os.listdir(), os.listdir(cd_after_each_permit)) == (left, ["a"])
+
+
+@pytest.mark.parametrize("call", [("read_file", {"path": "a"}), ("search_files", {"pattern": "a"}), ADD])
+def test_a_path_that_is_left_relative_is_blocked(later_hermes, broker, call):
+    broker.apply(POLICY + 'mode = "off"')
+    assert "give the full path" in later_hermes["pre_tool_call"](tool_name=call[0], args=call[1])["message"]
+
+
+def test_the_whole_program_reads_a_relative_path(hermes, broker):
+    Path("notes.txt").write_text("plain words")
+    assert "plain words" in hermes.chat(("read_file", {"path": "notes.txt"}))[0]
 
 
 @pytest.mark.parametrize(

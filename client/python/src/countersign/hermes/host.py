@@ -139,8 +139,8 @@ def directory(tool: str, task_id: str) -> str:
 def shell_directory(task_id: str) -> str | None:
     """Where the shell behind the file tools is. Every chat shares that shell, so any chat's `cd` moves it."""
     files = _call("tools.file_tools", "_get_file_ops", task_id or "default")
-    cwd = getattr(getattr(files, "env", None), "cwd", None)
-    return os.path.expanduser(str(cwd)) if cwd else None
+    cwd = str(getattr(getattr(files, "env", None), "cwd", ""))
+    return cwd if cwd.startswith(("/", "~")) else None
 
 
 def runs_commands_here() -> bool:

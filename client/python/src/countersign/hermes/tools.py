@@ -1,7 +1,9 @@
 """Hermes's tools, in the terms that policy knows. A call that does not fit keeps its own form."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from .._action import Action
@@ -10,12 +12,27 @@ from . import host
 
 # They change how Hermes watches a command, not what the command does.
 _TERMINAL_DISPLAY = ("pty", "notify_on_complete", "watch_patterns")
+# As Hermes's own parser reads them. Each group is a path.
+_PATCH_HEADERS = [
+    re.compile(r"\*\*\*\s*(?:Update|Add|Delete)\s+File:\s*(.+)"),
+    re.compile(r"\*\*\*\s*Move\s+File:\s*(.+?)\s*->\s*(.+)"),
+]
+
+
+def with_full_paths(tool: str, args: Mapping[str, Any], task_id: str) -> dict[str, Any]:
+    """Ties each relative path to where the shared shell is now, so that no later `cd` can move it."""
+
+    def full(path: str) -> str:
+        if path.startswith(("/", "~")):
+            return path
+        return str(PurePosixPath(host.shell_directory(task_id) or host.directory(tool, task_id), path))
+
+    return _map_shell_paths(tool, args, full)
 
 
 def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
     args, cwd = dict(args), host.directory(tool, task_id)
-    if _leaves_paths_to_the_shell(tool, args):
-        cwd = host.shell_directory(task_id) or cwd
+    _map_shell_paths(tool, args, _require_full)
     if tool == "terminal":
         tool = "shell"
         args = {key: value for key, value in args.items() if key not in _TERMINAL_DISPLAY and value is not None}
@@ -25,7 +42,7 @@ def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
     elif tool == "patch":
         args = _patch(args)
     elif tool == "search_files":
-        tool, args = "read_file", {"path": ".", **args, "recursive": True}
+        tool, args = "read_file", {**args, "recursive": True}
     elif tool == "send_message" and "message" in args:
         args = _message(args)
     elif tool.startswith("mcp__"):
@@ -45,11 +62,30 @@ def _command_directory(stated: str, in_background: bool) -> str:
     return cwd
 
 
-def _leaves_paths_to_the_shell(tool: str, args: Mapping[str, Any]) -> bool:
-    """The other file tools make a path absolute first, from their own session's directory."""
-    if tool in ("read_file", "search_files"):
-        return not os.path.isabs(str(args.get("path")))
-    return tool == "patch" and args.get("mode") == "patch"
+def _require_full(path: str) -> str:
+    if not f"{path}/".startswith(("/", "~/")):
+        raise uncheckable("a path in it is relative, and another chat's `cd` could move it; give the full path")
+    return path
+
+
+def _map_shell_paths(tool: str, args: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """Changes the paths that Hermes leaves to the shell. Its other tools start from their own session's directory."""
+    match tool, args:
+        case "read_file" | "search_files", {"path": str(path)}:
+            return {**args, "path": change(path)}
+        case "search_files", _ if args.get("path") is None:
+            return {**args, "path": change(".")}
+        case "patch", {"mode": "patch", "patch": str(patch)}:
+            return {**args, "patch": "\n".join(_map_header(line, change) for line in patch.split("\n"))}
+    return dict(args)
+
+
+def _map_header(line: str, change: Callable[[str], str]) -> str:
+    for header in _PATCH_HEADERS:
+        if found := header.match(line):
+            for group in range(header.groups, 0, -1):
+                line = line[: found.start(group)] + change(found[group].strip()) + line[found.end(group) :]
+    return line
 
 
 def _message(args: dict[str, Any]) -> dict[str, Any]:
