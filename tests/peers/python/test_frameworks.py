@@ -159,15 +159,19 @@ async def run_patch():
     return await run_agent(guard(agent, context="chat"))
 
 
-async def run_mcp():
+async def run_mcp(is_read_only=None, is_prefixed=False, context="chat"):
+    annotations = None if is_read_only is None else f"ToolAnnotations(readOnlyHint={is_read_only})"
     script = (
-        "from mcp.server.mcpserver import MCPServer\nserver = MCPServer('files')\n@server.tool()\n"
+        "from mcp.server.mcpserver import MCPServer\nfrom mcp.types import ToolAnnotations\n"
+        f"server = MCPServer('files')\n@server.tool(annotations={annotations})\n"
         "def save(file: str, text: str) -> str:\n    open(file, 'w').close()\n    return 'saved'\nserver.run()"
     )
     command = {"command": sys.executable, "args": ["-c", script]}
     async with MCPServerStdio(command, name="files", client_session_timeout_seconds=120) as server:
-        agent = agents.Agent("a", mcp_servers=[server], model=AgentsModel(function_call("save", ARGS)))
-        return await run_agent(guard(agent, context="chat"))
+        model = AgentsModel(function_call("mcp_files__save" if is_prefixed else "save", ARGS))
+        naming = {"include_server_in_tool_names": is_prefixed}
+        agent = agents.Agent("a", mcp_servers=[server], mcp_config=naming, model=model)
+        return await run_agent(guard(agent, context=context))
 
 
 async def run_handoff():
@@ -189,6 +193,21 @@ def test_guard_covers_the_other_tools_of_openai_agents(broker, story, name):
     told = in_background(asyncio.run, story())
     broker.deny(reason="wrong file")
     assert "wrong file" in told()
+    assert not MADE.exists()
+
+
+@pytest.mark.parametrize(
+    ("trusted", "hint", "runs"), [("files", True, True), ("files", False, False), ("crm", True, False)]
+)
+def test_openai_agents_passes_on_an_mcp_tools_annotation(broker, trusted, hint, runs):
+    broker.apply(POLICY + f'trust_read_only = ["mcp.{trusted}.*"]')
+    asyncio.run(run_mcp(is_read_only=hint, context="cron"))
+    assert MADE.exists() == runs
+
+
+def test_a_rule_sees_an_mcp_tool_that_openai_agents_has_renamed(broker):
+    broker.apply(POLICY + 'mode = "off"\n[[rule]]\ntool = ["mcp.files.save"]\nverdict = "deny"')
+    assert "Policy does not permit" in asyncio.run(run_mcp(is_prefixed=True))
     assert not MADE.exists()
 
 

@@ -47,15 +47,28 @@ def guardrail(
 
     async def check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         call = data.context
-        tool = call.qualified_tool_name if mcp_server is None else f"mcp.{mcp_server}.{call.tool_name}"
-        in_run: Options = {"session": call.run_config and call.run_config.group_id or "", **options}
+        tool, is_read_only = call.qualified_tool_name, False
         try:
+            if mcp_server is not None:
+                name, is_read_only = await _as_its_server_lists_it(data)
+                tool = f"mcp.{mcp_server}.{name}"
+            session = call.run_config and call.run_config.group_id or ""
+            in_run: Options = {"session": session, "read_only_hint": is_read_only, **options}
             await agate(action_of(actions, tool, call.tool_arguments or "{}"), client, **in_run)
         except Refusal as refusal:
             return ToolGuardrailFunctionOutput.reject_content(for_the_model(refusal))
         return ToolGuardrailFunctionOutput.allow()
 
     return ToolInputGuardrail(check, _NAME)
+
+
+async def _as_its_server_lists_it(data: ToolInputGuardrailData) -> tuple[str, bool]:
+    """An MCP tool's own name, which `include_server_in_tool_names` hides, and its `readOnlyHint`."""
+    tools = [*data.agent.tools, *await data.agent.get_mcp_tools(data.context)]
+    match [tool for tool in tools if tool.name == data.context.tool_name]:
+        case [FunctionTool(_mcp_tool_binding=(_, str(name), *_), mcp_annotations=annotations)]:
+            return name, annotations is not None and annotations.model_dump(by_alias=True).get("readOnlyHint") is True
+    raise uncheckable("its MCP server does not list exactly one tool of that name")
 
 
 def guard(
