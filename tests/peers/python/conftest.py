@@ -74,6 +74,8 @@ class Broker:
 
     def hang(self):
         self.process.send_signal(signal.SIGSTOP)
+        # Its other threads go on answering until one of them has taken the signal.
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
     def apply(self, policy):
         self.admin.call(v1.ApplyPolicyRequest(text=policy), v1.ApplyPolicyResponse)
@@ -83,6 +85,9 @@ class Broker:
 
     def get(self, id):
         return self.admin.call(v1.GetRequestRequest(id=id), v1.GetRequestResponse).request
+
+    def reaches(self, id, state):
+        eventually(v1.State.Name(state), lambda: self.get(id).state == state)
 
     def tools_allowed_by(self, basis):
         """As the audit trail has them."""

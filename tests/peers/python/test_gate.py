@@ -35,6 +35,16 @@ def refusal_of(function, *args, **kwargs):
     return raised.value
 
 
+def brokers_refusal_of(function, *args, **kwargs):
+    """A short wait gives the broker only two seconds more to answer, so this asks until it has."""
+
+    def look():
+        refusal = refusal_of(function, *args, **kwargs)
+        return refusal.kind != "unreachable" and refusal
+
+    return eventually("the broker's own answer", look)
+
+
 def test_a_rule_permits_at_once(broker, ask):
     broker.apply(ALLOW_PING)
     assert ask(Action("ping")).request.basis == v1.BASIS_RULE
@@ -76,11 +86,11 @@ def test_silence_expires(broker, ask, timeout):
 
 def test_an_expiry_is_told_as_one(broker, ask):
     broker.apply(POLICY + 'timeout = "1s"')
-    assert refusal_of(ask).kind == "expired"
+    assert brokers_refusal_of(ask).kind == "expired"
 
 
 def test_a_caller_out_of_patience_leaves_a_request_to_rejoin(broker, ask):
-    refusal = refusal_of(ask, session="s1", patience=0.1)
+    refusal = brokers_refusal_of(ask, session="s1", patience=0.1)
     assert refusal.kind == "pending"
     assert "rejoins" in str(refusal)
     broker.approve()
@@ -96,7 +106,7 @@ def test_a_deferred_job_is_approved_between_runs(broker, ask):
 
 def test_an_approval_is_claimed_once_and_only_for_its_action(broker):
     client = Client()
-    id = refusal_of(client.gate, DEPLOY, context="chat", key="k1", patience=0).request.id
+    id = brokers_refusal_of(client.gate, DEPLOY, context="chat", key="k1", patience=0).request.id
     assert refusal_of(client.claim, id, DEPLOY).kind == "pending"
     broker.approve()
     assert refusal_of(client.claim, id, Action("deploy", {"service": "bank"})).error.reason == "action_changed"
@@ -135,7 +145,12 @@ def test_a_broker_that_is_down_permits_nothing_and_blames_nobody(broker, ask, fa
 
 
 def test_a_deadline_holds_when_the_broker_dies_in_the_wait(broker, ask):
-    refusal = refusal_of(ask, timeout=2, on_pending=lambda _: broker.kill())
+    def ask_and_kill():
+        refusal = refusal_of(ask, timeout=2, on_pending=lambda _: broker.kill())
+        # A slow broker may use up the two seconds before the wait begins.
+        return broker.process.poll() is not None and refusal
+
+    refusal = eventually("a wait", ask_and_kill)
     assert refusal.kind == "unreachable"
     assert refusal.request.id
 
@@ -146,19 +161,21 @@ def test_cancelling_withdraws_the_request(broker, ask):
     held = broker.next_pending()
     stop.set()
     assert refusal_of(answer).kind == "cancelled"
-    assert broker.get(held.id).state == v1.STATE_CANCELLED
+    broker.reaches(held.id, v1.STATE_CANCELLED)
 
 
 def test_tasks_wait_side_by_side_and_a_cancelled_one_withdraws(broker):
     async def story():
         waiting = asyncio.Queue()
         actions = [Action("deploy", {"n": n}) for n in range(40)]
-        tasks = [asyncio.create_task(agate(each, context="chat", on_pending=waiting.put_nowait)) for each in actions]
+        options = {"context": "chat", "on_pending": waiting.put_nowait, "reach_within": PATIENCE}
+        tasks = [asyncio.create_task(agate(each, **options)) for each in actions]
         for _ in tasks:
             await asyncio.wait_for(waiting.get(), PATIENCE)
         tasks[0].cancel()
         with pytest.raises(asyncio.CancelledError):
             await tasks[0]
+        eventually("the withdrawal", lambda: broker.requests(v1.STATE_CANCELLED))
         for request in broker.requests(v1.STATE_PENDING):
             broker.approve(request)
         return await asyncio.gather(*tasks[1:])
@@ -176,7 +193,7 @@ def test_ctrl_c_withdraws_the_request(broker):
     held = broker.next_pending()
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in process.communicate(timeout=PATIENCE)[1]
-    assert broker.get(held.id).state == v1.STATE_CANCELLED
+    broker.reaches(held.id, v1.STATE_CANCELLED)
     assert not Path("made.txt").exists()
 
 

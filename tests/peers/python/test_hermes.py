@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 import countersign_hermes
 import pytest
-from conftest import PATIENCE, POLICY, examples, in_background
+from conftest import PATIENCE, POLICY, eventually, examples, in_background
 from countersign import v1
 
 WRITE = ("write_file", {"path": "made.txt", "content": "hello"})
@@ -386,7 +386,7 @@ def test_an_interrupted_turn_withdraws_its_request(hermes, broker):
     set_interrupt(True, threads[0])
     assert "cancelled" in told()
     set_interrupt(False, threads[0])
-    assert broker.get(held.id).state == v1.STATE_CANCELLED
+    broker.reaches(held.id, v1.STATE_CANCELLED)
     assert os.listdir() == []
 
 
@@ -468,6 +468,8 @@ def test_a_hook_with_a_time_limit_leaves_its_request_open(hermes, later_hermes, 
     config = hermes.home / "config.yaml"
     config.write_text(config.read_text().replace("hook_callback_timeout: 600", "hook_callback_timeout: 5"))
     call = {"tool_name": WRITE[0], "args": WRITE[1], "session_id": "s1"}
-    assert "rejoins" in later_hermes["pre_tool_call"](**call)["message"]
+    # This limit leaves a slow broker only two seconds for each answer.
+    eventually("a request to rejoin", lambda: "rejoins" in later_hermes["pre_tool_call"](**call)["message"])
     broker.approve()
+    hermes.configure()
     assert later_hermes["pre_tool_call"](**call) is None
