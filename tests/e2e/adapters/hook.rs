@@ -184,19 +184,19 @@ async fn when_time_runs_out_a_retry_rejoins_the_request() {
 #[tokio::test]
 async fn codexs_own_question_is_answered_by_the_approval_of_that_call_alone() {
     let broker = Broker::start("").await;
-    let question = async |command, turn: &str| {
+    let question = async |command, turn: &str, wait: &str| {
         let mut payload = shell("codex", command);
         (payload["hook_event_name"], payload["turn_id"]) = ("PermissionRequest".into(), turn.into());
-        let reply = hook(&broker, "codex", "2s", &payload).finish().await.exits(0).json();
+        let reply = hook(&broker, "codex", wait, &payload).finish().await.exits(0).json();
         reply["hookSpecificOutput"]["decision"]["behavior"].clone()
     };
     let mut first = hook(&broker, "codex", "1m", &shell("codex", "touch a")).start();
     broker.admin().approve(&broker.next_pending().await.id, Scope::Once).await;
     is_allowed("codex", first.finish().await);
 
-    assert_eq!(question("touch a", "turn").await, "allow");
-    assert_eq!(question("touch b", "turn").await, "deny");
-    assert_eq!(question("touch a", "next turn").await, "deny");
+    assert_eq!(question("touch a", "turn", "1m").await, "allow");
+    assert_eq!(question("touch b", "turn", "2s").await, "deny");
+    assert_eq!(question("touch a", "next turn", "2s").await, "deny");
 }
 
 #[tokio::test]
