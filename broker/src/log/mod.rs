@@ -50,6 +50,7 @@ pub struct Committed<T> {
 #[derive(Clone)]
 pub struct Log {
     queue: mpsc::Sender<Message>,
+    hurry: mpsc::SyncSender<()>,
     room: Arc<Semaphore>,
     queue_bytes: u32,
     /// `None` once the writer has stopped: a state that can no longer change permits nothing.
@@ -63,15 +64,15 @@ pub struct Log {
 impl Log {
     /// The log moves once the writer is run.
     pub fn new(store: Store, keys: Arc<Keyring>, settings: &Settings) -> Result<(Self, Writer), StoreError> {
-        let (queue, messages) = mpsc::channel();
+        let ((queue, messages), (hurry, hurried)) = (mpsc::channel(), mpsc::sync_channel(1));
         let standing = settings.cluster.enabled.then(cluster::not_yet_current);
         let (publish, views) = watch::channel(Some(Arc::new(View::open(&store, &keys, None, standing)?)));
         let (waiters, stopping) = (Arc::new(Waiters::default()), CancellationToken::new());
         let replica = Replica { store, keys, views: publish, waiters: waiters.clone() };
-        let writer = Writer { queue: Queue { messages, stopping: stopping.clone() }, replica };
+        let writer = Writer { queue: Queue { messages, hurry: hurried, stopping: stopping.clone() }, replica };
         let queue_bytes = settings.limits.queue_bytes;
         let room = Arc::new(Semaphore::new(queue_bytes as usize));
-        Ok((Self { queue, room, queue_bytes, views, waiters, stopping, is_shared: standing.is_some() }, writer))
+        Ok((Self { queue, hurry, room, queue_bytes, views, waiters, stopping, is_shared: standing.is_some() }, writer))
     }
 
     /// Returns when the command is applied and on disk. There is always room for it, so that a
@@ -88,6 +89,7 @@ impl Log {
     ) -> Result<Committed<O::Answer>, LogError> {
         let (reply, replied) = oneshot::channel();
         self.send(Queued { command: Command { origin, op: op.into() }, reply: Some(reply), _room: room })?;
+        self.hurry();
         let Committed { answer, cursor } = self.while_current(replied).await?.map_err(|_| LogError::Stopped)??;
         Ok(Committed { answer: O::answer(answer).ok_or(LogError::Stopped)?, cursor })
     }
@@ -184,6 +186,11 @@ impl Log {
         self.stopping.cancel();
         // An error means that it has ended already.
         let _ = self.queue.send(Message::Stop);
+        self.hurry();
+    }
+
+    fn hurry(&self) {
+        let _rung_already = self.hurry.try_send(());
     }
 
     fn send(&self, queued: Queued) -> Result<(), LogError> {

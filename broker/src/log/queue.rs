@@ -29,10 +29,13 @@ pub enum Message {
 
 pub struct Queue {
     pub messages: Receiver<Message>,
+    /// Rung after each message that must not linger.
+    pub hurry: Receiver<()>,
     /// Known here before `Stop` has come through.
     pub stopping: CancellationToken,
 }
 
+#[derive(Default)]
 pub struct Gathered {
     pub commands: Vec<Command>,
     pub callers: Callers,
@@ -44,27 +47,51 @@ pub struct Callers(Vec<(Option<Reply>, Option<OwnedSemaphorePermit>)>);
 
 impl Queue {
     /// Blocks until there are commands, or until `close_at`.
-    pub fn gather(&self, mut close_at: Option<Instant>) -> Gathered {
-        let mut batch = Gathered { commands: Vec::new(), callers: Callers::default(), is_last: false };
-        while batch.commands.len() < BATCH_MAX && !batch.is_last {
+    pub fn gather(&self, close_at: Option<Instant>) -> Gathered {
+        let mut batch = Gathered::default();
+        while batch.commands.is_empty() && !batch.is_last {
             let message = match close_at {
                 None => self.messages.recv().map_err(Into::into),
                 Some(close_at) => self.messages.recv_timeout(close_at - Instant::now()),
             };
             match message {
-                // Its caller has given up, and may have gone on through another broker.
-                Ok(Message::Command(queued)) if queued.reply.as_ref().is_some_and(Reply::is_closed) => {}
-                Ok(Message::Command(Queued { command, reply, _room })) => {
-                    let linger = if reply.is_some() { Duration::ZERO } else { LINGER };
-                    close_at = close_at.into_iter().chain([Instant::now() + linger]).min();
-                    batch.commands.push(command);
-                    batch.callers.0.push((reply, _room));
-                }
-                Err(RecvTimeoutError::Timeout) => break,
-                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => batch.is_last = true,
+                Err(RecvTimeoutError::Timeout) => return batch,
+                message => batch.add(message.unwrap_or(Message::Stop)),
             }
         }
+        self.top_up(&mut batch);
+        if batch.has_room() && batch.callers.0.iter().all(|(reply, _)| reply.is_none()) {
+            // Waiting on the messages themselves would wake this thread for each audit record.
+            let _lingered = self.hurry.recv_timeout(close_at.map_or(LINGER, |at| LINGER.min(at - Instant::now())));
+            self.top_up(&mut batch);
+        }
         batch
+    }
+
+    fn top_up(&self, batch: &mut Gathered) {
+        while batch.has_room()
+            && let Ok(message) = self.messages.try_recv()
+        {
+            batch.add(message);
+        }
+    }
+}
+
+impl Gathered {
+    fn has_room(&self) -> bool {
+        self.commands.len() < BATCH_MAX && !self.is_last
+    }
+
+    fn add(&mut self, message: Message) {
+        match message {
+            // Its caller has given up, and may have gone on through another broker.
+            Message::Command(queued) if queued.reply.as_ref().is_some_and(Reply::is_closed) => {}
+            Message::Command(Queued { command, reply, _room }) => {
+                self.commands.push(command);
+                self.callers.0.push((reply, _room));
+            }
+            Message::Stop => self.is_last = true,
+        }
     }
 }
 
