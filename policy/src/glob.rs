@@ -73,8 +73,14 @@ pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     matches_by(pattern, text, |a, b| a == b)
 }
 
+#[inline]
 pub(crate) fn matches_any_case(pattern: &str, text: &str) -> bool {
-    matches_by(pattern, text, |a, b| a.eq_ignore_ascii_case(&b))
+    // A recursive read tries each of its names against hundreds of patterns, and the last letter rules out most.
+    let ends_otherwise = matches!(
+        (pattern.as_bytes().last(), text.as_bytes().last()),
+        (Some(wanted), Some(last)) if !b"*?".contains(wanted) && !wanted.eq_ignore_ascii_case(last)
+    );
+    !ends_otherwise && matches_by(pattern, text, |a, b| a.eq_ignore_ascii_case(&b))
 }
 
 fn matches_by(pattern: &str, text: &str, same: impl Fn(char, char) -> bool) -> bool {
