@@ -74,7 +74,7 @@ impl Client {
         match ask.cancellation.run_until_cancelled(&mut submitting).await {
             Some(submitted) => Ok(submitted?),
             // It may be on its way, and only its answer tells which request to withdraw.
-            None => timeout(WAIT_MIN * 2, submitting).await.ok().and_then(Result::ok).ok_or_else(Refusal::withdrawn),
+            None => timeout(GRACE, submitting).await.ok().and_then(Result::ok).ok_or_else(Refusal::withdrawn),
         }
     }
 
