@@ -52,7 +52,13 @@ impl Api {
                 let (asking, brief) = judge::sized(bytes, || self.asking(&checked, &judgement))?;
                 let origin = Origin { traceparent: call.traceparent.clone(), ..Origin::default() };
                 self.log.post(self.log.reserve(checked.reason.len())?, origin, AllowedByRule(asking))?;
-                return Ok(allowed_by_rule(&checked, brief, judgement.rules, view.head.cursor()));
+                return Ok(allowed_by_rule(
+                    &checked,
+                    brief,
+                    judgement.rules,
+                    view.head.policy_generation,
+                    view.head.cursor(),
+                ));
             }
             Some((judgement, view.head.policy_generation))
         };
@@ -64,7 +70,7 @@ impl Api {
                     let current = first.take().filter(|(_, generation)| *generation == view.head.policy_generation);
                     let judgement = current.map_or_else(|| judge(policy), |(judgement, _)| judgement);
                     let (submit, brief) = self.submit_command(&checked, policy, &judgement)?;
-                    shown = Some((brief, judgement.rules));
+                    shown = Some((brief, judgement.rules, view.head.policy_generation));
                     Ok(submit)
                 })
             })
@@ -74,7 +80,7 @@ impl Api {
                 let request = self.present(&request)?;
                 Ok(v1::SubmitResponse { permitted, request: Some(request), deferred, cursor: Some(cursor) })
             }
-            (None, Some((brief, rules))) => Ok(allowed_by_rule(&checked, brief, rules, cursor)),
+            (None, Some((brief, rules, generation))) => Ok(allowed_by_rule(&checked, brief, rules, generation, cursor)),
             (None, None) => Err(ApiError::internal("a request was answered without being judged")),
         }
     }
@@ -237,7 +243,13 @@ impl Api {
     }
 }
 
-fn allowed_by_rule(checked: &Checked, brief: Brief, rules: Vec<String>, cursor: v1::Cursor) -> v1::SubmitResponse {
+fn allowed_by_rule(
+    checked: &Checked,
+    brief: Brief,
+    rules: Vec<String>,
+    policy_generation: u64,
+    cursor: v1::Cursor,
+) -> v1::SubmitResponse {
     let Asker { agent, session, context, site } = checked.asker.clone();
     let request = v1::Request {
         state: State::Allowed.into(),
@@ -251,6 +263,7 @@ fn allowed_by_rule(checked: &Checked, brief: Brief, rules: Vec<String>, cursor: 
         notice: notice::ALLOWED.into(),
         rules,
         messages: brief.messages,
+        policy_generation,
         ..Default::default()
     };
     v1::SubmitResponse { permitted: true, request: Some(request), deferred: false, cursor: Some(cursor) }

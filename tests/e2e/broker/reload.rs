@@ -11,6 +11,7 @@ async fn an_edit_takes_effect_and_a_bad_one_leaves_the_last_good_policy() {
     let mut broker = Broker::start("").await;
     let (agent, file) = (broker.agent(), broker.home().join("policy.toml"));
     let before = agent.ask("touch a").await.policy_generation;
+    assert_eq!(agent.ask("ls").await.policy_generation, before, "also of what rules alone allow");
 
     fs::write(&file, denying("ls")).unwrap();
     let refused =
