@@ -31,7 +31,7 @@ pub enum StoreError {
     #[error("a record in the table `{0}` is damaged")]
     Damaged(&'static str),
     #[error(
-        "it was not closed, and the journal beside it, which holds the last decisions, {0}; put that back, or restore a backup"
+        "it was not closed, and the .journal file beside it, which holds the last decisions, {0}; put that back, or restore a backup"
     )]
     Journal(&'static str),
     #[error("its format is {0}, and this version of countersign reads {FORMAT}; install a newer one")]
