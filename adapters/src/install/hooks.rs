@@ -62,11 +62,12 @@ pub fn words(hook: &Value) -> Vec<String> {
     hook.get("command").and_then(Value::as_str).and_then(shlex::split).unwrap_or_default()
 }
 
-/// Whether a hook runs `countersign hook HOST`, wherever the binary is.
+/// Whether a hook runs `countersign hook HOST`, wherever the binary is. One that `install` wrote may call it anything.
 pub fn is_ours(hook: &Value, host: Host) -> bool {
     let words = words(hook);
     let is_binary = |word: &String| word.rsplit('/').next().is_some_and(|name| name.starts_with("countersign"));
-    words.iter().any(is_binary) && words.windows(2).any(|pair| pair == ["hook", host.name()])
+    let was_installed = hook.get("command").and_then(Value::as_str).is_some_and(|command| command.ends_with(OR_DENY));
+    (was_installed || words.iter().any(is_binary)) && words.windows(2).any(|pair| pair == ["hook", host.name()])
 }
 
 pub fn switched_off_by(settings: &Value, host: Host) -> Option<&'static str> {

@@ -69,6 +69,7 @@ async fn it_keeps_what_is_there_is_repeatable_and_can_be_undone() {
         assert!(user.read(file) == original && !preview.stdout.contains("secret"));
         user.install(&[host]).await.exits(0).says("Updated");
         user.install(&[host]).await.exits(0).says("Already installed");
+        user.write(file, user.read(file).replace("/countersign hook", "/renamed hook"));
         let changed = user.install(&[host, "--wait", "2m", "--json"]).await.exits(0).json();
         assert_eq!(changed["changes"][0]["action"], "update");
 

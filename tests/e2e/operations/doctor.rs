@@ -1,7 +1,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use countersign_tests::{Broker, Calls, Nats, Run, Setup, built, countersign, eventually};
+use countersign_tests::{Broker, Calls, Nats, Run, Setup, countersign, eventually};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -110,13 +110,13 @@ async fn it_sees_a_hook_that_would_not_run() {
     let untrusted = json!({ "hooks": { "PreToolUse": hook, "PermissionRequest": hook } });
     fs::write(user.join(".codex/hooks.json"), untrusted.to_string()).unwrap();
     edit(".claude/settings.json", "{", "{ \"disableAllHooks\": true,");
-    edit(".cursor/hooks.json", built("countersign").to_str().unwrap(), "/nowhere/countersign");
+    edit(".cursor/hooks.json", "/countersign hook", "/renamed hook");
     edit(".gemini/settings.json", "{", r#"{ "hooksConfig": { "disabled": ["countersign"] },"#);
     let faults = [
         ("hooks failed: claude", "disableAllHooks"),
         ("hooks failed: codex", "does not trust"),
         ("hooks failed: gemini", "hooksConfig.disabled"),
-        ("hooks failed: cursor", "/nowhere/countersign, which is gone"),
+        ("hooks failed: cursor", "/renamed, which is gone"),
     ];
     assert_finds(complaints(&mut doctor(&broker)).await, &faults);
 }
