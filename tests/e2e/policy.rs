@@ -57,6 +57,8 @@ async fn an_imported_policy_is_validated_and_applied_by_an_admin_only() {
     broker.cli_as(&broker.agent_token(), &["policy", "apply", "new.toml"]).finish().await.exits(77);
     broker.cli(&ask).finish().await.exits(77);
     broker.admin_cli(&["policy", "apply", "new.toml"]).finish().await.exits(0).says("in force");
+    let again = broker.admin_cli(&["policy", "apply", "new.toml", "--json"]).finish().await.exits(0).json();
+    assert!(again["policy_generation"].is_u64());
     broker.cli(&ask).finish().await.exits(0);
     broker.cli(&["policy", "defaults"]).finish().await.exits(0).says("name = \"credential-files\"");
 }

@@ -60,7 +60,7 @@ impl PolicyCommand {
                 let applied =
                     rpc!(client, admin.apply_policy, v1::ApplyPolicyRequest { text }, time_to_settle()).await?;
                 global.finish(
-                    &json!({ "generation": applied.generation, "warnings": applied.warnings }),
+                    &json!({ "policy_generation": applied.generation, "warnings": applied.warnings }),
                     format_args!("The policy is in force, as generation {}.", applied.generation),
                 )
             }
