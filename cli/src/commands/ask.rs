@@ -110,7 +110,7 @@ pub fn refuse(refusal: &Refusal, global: &Global) -> Outcome {
     note(format_args!("countersign: {refusal}"));
     if global.json {
         let cancelled = v1::Request { state: v1::State::Cancelled.into(), ..Default::default() };
-        print(json::request_with(refusal.request().unwrap_or(&cancelled), "permitted", false))?;
+        print(json::with(refusal.request().unwrap_or(&cancelled), "permitted", false))?;
     }
     Ok(Exit::of_refusal(refusal))
 }
@@ -188,7 +188,7 @@ impl Claim {
 fn conclude(answer: Result<Permit, Refusal>, global: &Global) -> Outcome {
     let line = |request: &v1::Request| format!("{} {}", request.id, text::standing(request)).trim().to_owned();
     match answer {
-        Ok(permit) => global.finish(&json::request_with(permit.request(), "permitted", true), line(permit.request())),
+        Ok(permit) => global.finish(&json::with(permit.request(), "permitted", true), line(permit.request())),
         Err(refusal) => {
             if let Some(request) = refusal.request().filter(|_| !global.json && refusal.error().is_none()) {
                 print(line(request))?;

@@ -138,7 +138,7 @@ impl Demo<'_> {
             },
         };
         if self.json {
-            print(json::request_with(request, "permitted", answer.is_ok()))?;
+            print(json::with(request, "permitted", answer.is_ok()))?;
         }
         let standing = text::standing(request);
         if let Err(refusal) = &answer {

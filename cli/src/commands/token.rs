@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use countersign_client::v1::{self, Role};
 use countersign_client::{Word, rpc};
-use serde_json::json;
 
 use super::one_of;
 use crate::global::{reached, time_to_settle};
@@ -42,11 +41,7 @@ impl Token {
                     v1::CreateTokenRequest { name, role: role.into(), site: site.unwrap_or_default(), lifetime };
                 let v1::CreateTokenResponse { secret, token, .. } =
                     client.call_once(client.admin().create_token(create)).await?;
-                let token = token.unwrap_or_default();
-                return global.finish(
-                    &json!({ "token": secret, "id": token.id, "name": token.name, "role": role.word() }),
-                    &secret,
-                );
+                return global.finish(&json::with(&token.unwrap_or_default(), "token", secret.as_str()), &secret);
             }
             Self::List => {
                 let mut tokens = client.tokens(v1::ListTokensRequest::default()).await?;

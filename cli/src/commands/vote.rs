@@ -50,6 +50,6 @@ async fn cast(vote: v1::VoteRequest, global: &Global) -> Outcome {
     let client = global.person()?;
     let response = rpc!(client, approvals.vote, vote).await?;
     let request = response.request.clone().unwrap_or_default();
-    global.finish(&json::request_with(&request, "result", response.result().word()), text::vote_result(&response))?;
+    global.finish(&json::with(&request, "result", response.result().word()), text::vote_result(&response))?;
     Ok(if matches!(response.result(), VoteResult::Counted | VoteResult::Repeated) { Exit::OK } else { Exit::LOST })
 }

@@ -50,9 +50,9 @@ pub fn plain(result: &impl Serialize) -> Value {
     value
 }
 
-/// A request with one more field beside its own.
-pub fn request_with(request: &v1::Request, field: &str, value: impl Into<Value>) -> Value {
-    let mut object = plain(&Whole(request));
+/// A message with one more field beside its own.
+pub fn with<M: Message + Serialize>(message: &M, field: &str, value: impl Into<Value>) -> Value {
+    let mut object = plain(&Whole(message));
     if let Some(fields) = object.as_object_mut() {
         fields.insert(field.into(), value.into());
     }

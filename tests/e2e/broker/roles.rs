@@ -104,6 +104,18 @@ async fn a_token_ends_when_revoked_or_expired_and_its_file_does_not_revive_it() 
 }
 
 #[tokio::test]
+async fn a_new_token_prints_as_it_is_listed_beside_its_secret() {
+    let broker = Broker::start("").await;
+    let create = ["token", "create", "pod", "--role", "agent", "--site", "prod", "--lifetime", "1h", "--json"];
+    let mut created = broker.admin_cli(&create).finish().await.exits(0).json();
+    let secret = created.as_object_mut().unwrap().remove("token").unwrap();
+    assert!(secret.as_str().unwrap().starts_with("cst_"));
+    assert!(created["site"] == "prod" && created["expire_time"].is_string());
+    let listed = broker.admin_cli(&["token", "list", "--json"]).finish().await.exits(0).json();
+    assert!(listed.as_array().unwrap().contains(&created));
+}
+
+#[tokio::test]
 async fn a_token_bound_to_a_site_cannot_claim_another() {
     let broker = Broker::start("").await;
     let created =
