@@ -16,7 +16,7 @@ pub enum Session {
         #[arg(long, value_name = "NAME", default_value = DEFAULT_AGENT)]
         agent: String,
         /// For how long, 24h at most
-        #[arg(long = "for", value_name = "D", default_value = "1h", value_parser = humantime::parse_duration)]
+        #[arg(long = "for", value_name = "D", default_value = "1h", value_parser = yolo_duration)]
         duration: Duration,
         /// End it now
         #[arg(long, conflicts_with = "duration")]
@@ -79,4 +79,9 @@ impl Session {
             }
         }
     }
+}
+
+fn yolo_duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= Duration::from_hours(24));
+    duration.ok_or("expected a duration such as 30m, and 24h at most")
 }

@@ -48,6 +48,7 @@ async fn yolo_holds_from_the_very_next_request_and_within_its_bounds() {
     broker.admin_cli(&["session", "yolo", SESSION, "--off"]).finish().await.exits(0);
     agent.hold("touch b").await;
 
+    broker.admin_cli(&["session", "yolo", SESSION, "--for", "25h"]).finish().await.exits(2).says("--for");
     broker.admin_cli(&["session", "yolo", SESSION, "--for", "1ms"]).finish().await.exits(0);
     let endings = async || agent.events().await.iter().filter(|event| event.kind() == EventKind::YoloEnded).count();
     eventually("the lapse", async || (endings().await == 2).then_some(())).await;
