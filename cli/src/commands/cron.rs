@@ -23,8 +23,8 @@ pub enum Cron {
     Validate {
         #[arg(long, value_name = "FILE", default_value = "jobs.toml")]
         jobs: PathBuf,
-        /// Show the slots after this time instead of now, such as 2027-03-28T00:00:00Z
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_rfc3339_weak)]
+        /// Show the slots after this date or time in UTC instead of now, such as 2027-03-28 or 2027-03-28T09:00:00Z
+        #[arg(long, value_name = "TIME", value_parser = super::date_or_time)]
         after: Option<SystemTime>,
     },
     /// Print a crontab as a jobs file. Needs no broker

@@ -27,6 +27,8 @@ mod token;
 mod vote;
 mod watch;
 
+use std::time::SystemTime;
+
 use clap::CommandFactory;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use countersign_client::Word;
@@ -190,4 +192,11 @@ const CONTEXTS: &[&str] = &["cli", "chat", "cron", "headless"];
 /// Parses an option into one of the API's enums.
 fn one_of<W: Word + Clone + Send + Sync + 'static>(words: &'static [&'static str]) -> impl TypedValueParser<Value = W> {
     PossibleValuesParser::new(words).try_map(|word| W::from_word(&word).ok_or("unknown value"))
+}
+
+/// In UTC. A date stands for its start.
+fn date_or_time(text: &str) -> Result<SystemTime, &'static str> {
+    humantime::parse_rfc3339_weak(&text.to_uppercase())
+        .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00Z")))
+        .map_err(|_| "expected a date such as 2026-01-31, or 2026-01-31T09:00:00Z")
 }

@@ -58,8 +58,7 @@ impl Times {
 
 fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
-    let instant = |text: String| humantime::parse_rfc3339_weak(&text).ok();
-    let time = ago.or_else(|| instant(text.to_uppercase())).or_else(|| instant(format!("{text}T00:00:00Z")));
+    let time = ago.or_else(|| super::date_or_time(text).ok());
     time.map(timestamp).ok_or("expected an age such as 12h, a date such as 2026-01-31, or 2026-01-31T09:00:00Z")
 }
 
