@@ -91,7 +91,10 @@ fn simplify(field: &str, value: &mut Value) {
             *value = serde_json::from_value(value.take()).map(|cursor: v1::Cursor| cursor.to_string()).ok().into();
         }
         Value::Object(fields) => fields.iter_mut().for_each(|(field, value)| simplify(field, value)),
-        Value::Array(items) => items.iter_mut().for_each(|item| simplify(field, item)),
+        // Only a field can be unset, so an empty item stays as it is.
+        Value::Array(items) => {
+            items.iter_mut().filter(|item| item.as_str() != Some("")).for_each(|item| simplify(field, item))
+        }
         Value::String(text) if text.is_empty() => *value = Value::Null,
         Value::String(time) if field == "time" || field == "deadline" || field.ends_with("_time") => {
             *time = time.replace("+00:00", "Z");
