@@ -7,7 +7,8 @@ use countersign_client::v1::{self, State};
 use countersign_client::{Context, rpc};
 
 use crate::process::Place;
-use crate::runner::{Duty, until_reached};
+use crate::retry::until_reached;
+use crate::runner::Duty;
 use crate::timetable::sleep_until;
 
 /// A frequent job with a long lead must not bury people in cards.

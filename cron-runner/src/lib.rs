@@ -6,6 +6,8 @@ pub mod crontab;
 mod jobs;
 mod output;
 mod process;
+mod reading;
+mod retry;
 mod run;
 mod runner;
 mod schedule;

@@ -7,20 +7,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use countersign_client::time::{system_time, timestamp};
-use countersign_client::v1::{self, EventKind, Reason, Role, SlotState};
+use countersign_client::v1::{self, EventKind, Role, SlotState};
 use countersign_client::{Action, Client, Error, Follower, NatsSettings, Update, Word, rpc};
 use tokio::sync::Notify;
-use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::reading::{Reading, next_reading};
+use crate::retry::{until_reached, wait_out};
 use crate::values::Placement;
 use crate::{Job, Jobs, JobsError, ahead, timetable};
 
-pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(500);
-const LOOK_AT_FILE_EVERY: Duration = Duration::from_secs(1);
-/// A file that is being written is read again after this, before it is believed.
-const FILE_SETTLES_IN: Duration = Duration::from_millis(200);
 const SOURCE_BYTES_MAX: usize = 256;
 
 pub struct Settings {
@@ -80,7 +77,7 @@ pub(crate) struct Duty {
 
 /// Runs jobs until `stopping` is cancelled, then ends those in progress.
 pub async fn run(settings: Settings, stopping: CancellationToken) -> Result<(), RunnerError> {
-    let mut file = Reading::of(Jobs::read(&settings.jobs_file)?, &settings)?;
+    let mut file = Reading::of(Jobs::read(&settings.jobs_file)?, &settings.jobs_file)?;
     let client = settings.broker.clone();
     let (site, follower) = {
         let mut joining = std::pin::pin!(join(&client, &settings));
@@ -88,7 +85,7 @@ pub async fn run(settings: Settings, stopping: CancellationToken) -> Result<(), 
         loop {
             file = tokio::select! {
                 joined = &mut joining => break joined?,
-                changed = next_reading(&settings, &file.text) => changed,
+                changed = next_reading(&settings.jobs_file, &file.text) => changed,
                 () = stopping.cancelled() => return Ok(()),
             };
             tracing::info!("the jobs file has changed");
@@ -120,72 +117,6 @@ async fn join(client: &Client, settings: &Settings) -> Result<(String, Follower)
     Ok((site.unwrap_or_else(|| Action::shell("").to_wire().site), follower))
 }
 
-pub(crate) async fn until_reached<T, F: Future<Output = Result<T, Error>>>(call: impl Fn() -> F) -> Result<T, Error> {
-    let mut said = None;
-    loop {
-        let error = match call().await {
-            Ok(answer) => return Ok(answer),
-            Err(error) => error,
-        };
-        wait_out(error, &mut said).await?;
-    }
-}
-
-/// What would end this error, if waiting can.
-pub(crate) fn remedy(error: &Error) -> Option<&'static str> {
-    match error {
-        Error::Unreachable { .. } => Some("the broker"),
-        Error::Rejected { reason: Reason::Suspended, .. } => Some("`countersign token confirm`"),
-        _ => None,
-    }
-}
-
-/// Pauses if trying again may help, and else hands the error back. `said` keeps a long wait to one line of the log.
-async fn wait_out(error: Error, said: &mut Option<&'static str>) -> Result<(), Error> {
-    let Some(awaited) = remedy(&error) else { return Err(error) };
-    if said.replace(awaited) != Some(awaited) {
-        tracing::warn!("waiting for {awaited}: {error}");
-    }
-    sleep(RETRY_AFTER).await;
-    Ok(())
-}
-
-/// A good jobs file.
-struct Reading {
-    text: String,
-    jobs: Vec<Arc<Job>>,
-    time: SystemTime,
-}
-
-impl Reading {
-    fn of(text: String, settings: &Settings) -> Result<Self, JobsError> {
-        let jobs = Jobs::parse(&text, &settings.jobs_file)?.0.into_iter().map(Arc::new).collect();
-        Ok(Self { text, jobs, time: SystemTime::now() })
-    }
-}
-
-/// Waits for the file to change into another good one.
-async fn next_reading(settings: &Settings, in_force: &str) -> Reading {
-    let read = || Jobs::read(&settings.jobs_file).map_err(|error| error.to_string());
-    let mut seen = Ok(in_force.to_owned());
-    loop {
-        sleep(LOOK_AT_FILE_EVERY).await;
-        let text = read();
-        if text == seen {
-            continue;
-        }
-        sleep(FILE_SETTLES_IN).await;
-        if text != read() {
-            continue;
-        }
-        seen = text.clone();
-        match text.and_then(|text| Reading::of(text, settings).map_err(|error| error.to_string())) {
-            Ok(reading) => return reading,
-            Err(error) => tracing::error!("keeping the last good jobs: {}", error.escape_debug()),
-        }
-    }
-}
-
 impl Runner {
     fn jobs(&self) -> MutexGuard<'_, BTreeMap<String, Kept>> {
         self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
@@ -200,7 +131,7 @@ impl Runner {
         loop {
             file = tokio::select! {
                 failed = self.keep_adopted(&file) => return failed,
-                changed = next_reading(&self.settings, &file.text) => changed,
+                changed = next_reading(&self.settings.jobs_file, &file.text) => changed,
             };
         }
     }

@@ -7,8 +7,9 @@ use countersign_client::time::timestamp;
 use countersign_client::v1::{self, Overlap, SlotState};
 use tokio::time::sleep;
 
+use crate::retry::{RETRY_AFTER, remedy};
 use crate::run::Run;
-use crate::runner::{Duty, RETRY_AFTER, remedy};
+use crate::runner::Duty;
 use crate::values::Missed;
 
 /// Of one job, after one outage. Older slots get no record.
