@@ -166,9 +166,13 @@ pub fn store_path(home: &Path) -> PathBuf {
     home.join("data/countersign.redb")
 }
 
+pub fn has_served(home: &Path) -> bool {
+    home.join("broker.url").exists()
+}
+
 /// Whether a broker has served from here, and its store is gone.
 pub fn has_lost_its_store(home: &Path) -> bool {
-    home.join("broker.url").exists() && !store_path(home).exists()
+    has_served(home) && !store_path(home).exists()
 }
 
 pub fn has_diverged(home: &Path) -> bool {

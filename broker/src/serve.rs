@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::{Api, Door, ListenError, Listener, in_process};
 use crate::bus::Publisher;
 use crate::declared_tokens;
-use crate::home::{Home, HomeError, has_diverged, has_lost_its_store};
+use crate::home::{Home, HomeError, has_diverged, has_lost_its_store, has_served};
 use crate::keys::Keyring;
 use crate::ledger::{self, BeginEpoch, Head, Op, Origin, RaiseVersion, RegisterKey};
 use crate::log::cluster::{ClusterError, Link, Membership};
@@ -76,11 +76,16 @@ impl Broker {
         if has_diverged(home.folder()) {
             return Err(HomeError::Diverged(home.folder().to_owned()).into());
         }
-        match (has_lost_its_store(home.folder()), settings.cluster.enabled) {
+        if has_lost_its_store(home.folder()) && !settings.cluster.enabled {
+            return Err(HomeError::StoreMissing(home.folder().to_owned()).into());
+        }
+        let (store, keys) = home.open_store(&settings)?;
+        // The blank store that takes a lost one's place is still there at the next start.
+        let head = store.snapshot().and_then(|tables| Head::read(&tables)).map_err(ClusterError::from)?;
+        match (head.epoch == 0 && has_served(home.folder()), settings.cluster.enabled) {
             (true, false) => return Err(HomeError::StoreMissing(home.folder().to_owned()).into()),
             (is_lost, _) => settings.cluster.may_found &= !is_lost,
         }
-        let (store, keys) = home.open_store(&settings)?;
         let (keys, store_path) = (Arc::new(keys), store.path().to_owned());
         let has_bus = !settings.nats.url.is_empty();
         let nats = if has_bus { Some(settings.nats.connect("countersign broker").await?) } else { None };

@@ -77,6 +77,17 @@ async fn a_broker_told_not_to_found_does_not() {
 }
 
 #[tokio::test]
+async fn a_broker_that_has_lost_its_store_founds_nothing_however_often_it_is_started() {
+    let (nats, mut broker) = (Nats::start().await, Broker::launch(Setup::default()).listening().await);
+    broker.kill().await;
+    fs::remove_dir_all(broker.home().join("data")).unwrap();
+    for _ in 0..2 {
+        broker.serve().args(["--cluster", "--nats", &nats.url()]).finish().await.exits(78).says("lost its store");
+    }
+    broker.serve().finish().await.exits(78).says("is gone");
+}
+
+#[tokio::test]
 async fn a_rolled_back_log_is_noticed_even_after_it_has_grown_again() {
     let mut nats = Nats::start().await;
     let mut broker = member(&nats, "").listening().await;

@@ -55,7 +55,7 @@ pub enum ClusterError {
     RolledBack(u64),
     #[error("the log lacks the messages after {0}. If this broker only fell behind a trim, start it again")]
     Gap(u64),
-    #[error("NATS holds no cluster, and `cluster.may_found` is off")]
+    #[error("NATS holds no cluster, and `cluster.may_found` is off or this broker has lost its store")]
     MayNotFound,
     #[error(
         "NATS holds a cluster that did not start from this store, and stores are never merged; to join, move data/ away"
