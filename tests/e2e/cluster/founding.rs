@@ -38,14 +38,21 @@ async fn a_lone_brokers_data_moves_into_a_cluster_and_is_never_merged() {
 #[tokio::test]
 async fn the_log_is_trimmed_and_a_broker_that_is_behind_it_or_has_no_disk_joins_from_the_snapshot() {
     let nats = Nats::start().await;
-    let steady = member(&nats, "snapshot_every = 3").listening().await;
-    let mut sleeper = member(&nats, "snapshot_every = 3").listening().await;
+    let mut steady = member(&nats, "").listening().await;
+    let mut sleeper = member(&nats, "").listening().await;
     sleeper.kill().await;
+    let restart_with = async |broker: &mut Broker, settings: &str| {
+        fs::write(broker.home().join("countersign.toml"), format!("[cluster]\nenabled = true\n{settings}")).unwrap();
+        broker.crash_and_restart().await;
+    };
+    restart_with(&mut steady, "snapshot_every = 3").await;
     let jetstream = jetstream(&nats).await;
     let state = async || jetstream.get_stream(LOG).await.unwrap().cached_info().state.clone();
     let missed = state().await.last_sequence + 1;
     let id = steady.agent().hold("touch a").await;
     eventually("a trim", async || (state().await.first_sequence > missed).then_some(())).await;
+    // Or a broker that is slow to load the snapshot would fall behind the next trim.
+    restart_with(&mut steady, "").await;
 
     sleeper.revive().await;
     let newcomer = member(&nats, "").listening().await;
