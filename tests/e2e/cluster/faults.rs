@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use countersign_client::v1::{self, Decision, State};
 use countersign_client::{Client, rpc};
-use countersign_tests::{Calls, Cluster, eventually, shell, soon};
+use countersign_tests::{Calls, Cluster, Run, eventually, shell, soon};
 use futures_util::future::join_all;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -74,7 +74,7 @@ async fn recover(cluster: &mut Cluster) {
         eventually("a ready broker", async || {
             if !broker.process.is_running() {
                 broker.process.finish().await.exits(78).says("fell behind a trim");
-                broker.revive().await;
+                broker.process = broker.serve().start();
             }
             broker.admin().approvals().who_am_i(v1::WhoAmIRequest {}).await.ok()
         })
@@ -99,7 +99,8 @@ async fn inflict(fault: Fault, victim: usize, cluster: &mut Cluster, history: &R
                 std::fs::remove_dir_all(cluster.brokers[victim].home().join("data")).unwrap();
             }
             progress().await;
-            cluster.brokers[victim].revive().await;
+            // `recover` waits for it, since it may fall behind a trim before it listens.
+            cluster.brokers[victim].process = cluster.brokers[victim].serve().start();
         }
         Fault::PauseBroker | Fault::PauseNatsLeader => {
             let process = if matches!(fault, Fault::PauseNatsLeader) {
