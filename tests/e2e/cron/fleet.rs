@@ -127,8 +127,9 @@ async fn each_runs_on_every_listed_site() {
 
 #[tokio::test]
 async fn nothing_runs_without_the_broker_and_the_slots_are_missed_when_it_is_back() {
-    let jobs =
-        format!("[jobs.tick]\nschedule = '{EVERY_SECOND}'\nstart_deadline = '2s'\nnotify = ['webhook:ops']\n{TICK}");
+    // Overlap is allowed, or a run that the kill catches would have the next slots skipped and not tried.
+    let settings = "start_deadline = '2s'\noverlap = 'allow'\nnotify = ['webhook:ops']";
+    let jobs = format!("[jobs.tick]\nschedule = '{EVERY_SECOND}'\n{settings}\n{TICK}");
     let mut fleet = Fleet::new(&jobs).await;
     let mut runner = fleet.runner("a").await;
     fleet.slots_in("tick", Succeeded, 1).await;
