@@ -152,12 +152,20 @@ async fn nothing_runs_without_the_broker_and_the_slots_are_missed_when_it_is_bac
 
 #[tokio::test]
 async fn a_slot_that_passed_with_no_runner_is_missed_or_run_late() {
-    let jobs = "start_deadline = '3s'\ncommand = 'echo $COUNTERSIGN_JOB >> ran'\n[jobs.strict]\n[jobs.late]\nmissed = 'run_latest'";
-    let fleet = Fleet::new("").await;
-    let due = std::time::SystemTime::now() + Duration::from_secs(10);
-    fleet.write("jobs.toml", &format!("[defaults]\ndirectory = '.'\nschedule = '{}'\n{jobs}", super::once_at(due)));
-    fleet.runner("a").await.kill().await;
-    eventually("the deadline to pass", async || (due + Duration::from_secs(3)).elapsed().ok()).await;
+    let jobs = "start_deadline = '6s'\ncommand = 'echo $COUNTERSIGN_JOB >> ran'\n[jobs.strict]\n[jobs.late]\nmissed = 'run_latest'";
+    // A runner must have come and gone before the slot. If it was too slow for that, it gets longer.
+    let mut lead = Duration::from_secs(4);
+    let (fleet, due) = loop {
+        let fleet = Fleet::new("").await;
+        let due = std::time::SystemTime::now() + lead;
+        fleet.write("jobs.toml", &format!("[defaults]\ndirectory = '.'\nschedule = '{}'\n{jobs}", super::once_at(due)));
+        fleet.runner("a").await.kill().await;
+        if std::time::SystemTime::now() + Duration::from_secs(1) < due {
+            break (fleet, due);
+        }
+        lead *= 2;
+    };
+    eventually("the deadline to pass", async || (due + Duration::from_secs(6)).elapsed().ok()).await;
     fleet.broker.admin_cli(&["cron", "list"]).finish().await.exits(0).says("no runner");
 
     let _runner = fleet.runner("a").await;

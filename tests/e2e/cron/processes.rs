@@ -14,12 +14,20 @@ wait";
 
 #[tokio::test]
 async fn a_timeout_ends_the_whole_group_politely_first() {
-    let fleet = Fleet::new("[jobs.slow]\ncommand = 'sh slow.sh'\ntimeout = '3s'\nkill_after = '2s'").await;
-    fleet.write("slow.sh", STUBBORN);
-    let _runner = fleet.runner("a").await;
-    assert_eq!(fleet.run_now("slow").await.state(), TimedOut);
-    assert_eq!(fleet.lines("polite"), ["heard"]);
-    has_ended(&fleet.first_line("stubborn").await).await;
+    // A job that timed out before it had set its traps shows nothing, and gets longer.
+    for seconds in [2, 6, 20] {
+        let limits = format!("timeout = '{seconds}s'\nkill_after = '{}s'", seconds + 2);
+        let fleet = Fleet::new(&format!("[jobs.slow]\ncommand = 'sh slow.sh'\n{limits}")).await;
+        fleet.write("slow.sh", STUBBORN);
+        let _runner = fleet.runner("a").await;
+        assert_eq!(fleet.run_now("slow").await.state(), TimedOut);
+        if !fleet.lines("ready").is_empty() && !fleet.lines("stubborn").is_empty() {
+            assert_eq!(fleet.lines("polite"), ["heard"]);
+            has_ended(&fleet.first_line("stubborn").await).await;
+            return;
+        }
+    }
+    panic!("the job never set its traps");
 }
 
 #[tokio::test]
