@@ -1,5 +1,7 @@
 use std::fmt;
-use std::net::{TcpListener, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
+
+use tokio::net::TcpSocket;
 
 /// A loopback port that stays this test's while its server is down. It lies below the range that the
 /// system hands out, and the UDP port of the same number marks it as taken for other tests.
@@ -8,9 +10,12 @@ pub struct Port(UdpSocket);
 impl Port {
     pub fn reserve() -> Self {
         loop {
-            let address = ("127.0.0.1", rand::random_range(20_000..30_000));
+            let address = SocketAddr::from(([127, 0, 0, 1], rand::random_range(20_000..30_000_u16)));
+            // It does not listen, or a child that another test is just starting would keep the server out.
+            let probe = TcpSocket::new_v4().unwrap();
+            probe.set_reuseaddr(true).unwrap();
             if let Ok(mark) = UdpSocket::bind(address)
-                && TcpListener::bind(address).is_ok()
+                && probe.bind(address).is_ok()
             {
                 return Self(mark);
             }
