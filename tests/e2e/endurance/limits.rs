@@ -26,8 +26,9 @@ const ACTION_BYTES: usize = 4 << 20;
 const POLICY_BYTES: usize = 1 << 20;
 
 async fn capped() -> Broker {
-    // The allocator would otherwise set the whole cap aside at its start.
-    let broker = Broker::with(Setup { env: &[("MIMALLOC_ARENA_RESERVE", "64MiB")], ..Setup::default() }).await;
+    // The allocator would otherwise set the whole cap aside at its start, and each core's thread takes a part.
+    let env = &[("MIMALLOC_ARENA_RESERVE", "64MiB"), ("TOKIO_WORKER_THREADS", "2")];
+    let broker = Broker::with(Setup { env, ..Setup::default() }).await;
     let cap = Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) };
     prlimit(Pid::from_raw(broker.process.id().try_into().unwrap()), Resource::Data, cap).unwrap();
     broker
