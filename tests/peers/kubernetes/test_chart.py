@@ -6,7 +6,7 @@ import re
 import pytest
 import tomllib
 import yaml
-from conftest import CHART, DEPLOY, REPOSITORY, example_values
+from conftest import CHART, DEPLOY, REPOSITORY, eventually, example_values
 
 EVERYTHING = {
     "gateway": {"enabled": True, "settings": "[slack]", "secretName": "chat"},
@@ -65,7 +65,9 @@ def test_every_part_installs_under_the_restricted_level_with_no_warning(kubernet
     prometheus = "monitoring.coreos.com"
     for kind in [("ServiceMonitor", prometheus), ("PrometheusRule", prometheus), ("Certificate", "cert-manager.io")]:
         kubernetes.kubectl("default", "create", "--filename", "-", stdin=json.dumps(stand_in_definition(*kind)))
-    kubernetes.kubectl("default", "wait", "--for=condition=Established", "crd", "--all")
+    # It fails at once on a definition that has no conditions yet.
+    established = ["kubectl", "wait", "--for=condition=Established", "crd", "--all"]
+    eventually("the definitions", lambda: kubernetes.run(*established, status=None).returncode == 0)
     kubernetes.create_namespace("everything")
     kubernetes.install("everything", example_values(), EVERYTHING)
 

@@ -37,6 +37,7 @@ def test_the_compose_file_starts_a_broker_that_publishes_on_nats(machine):
     machine.start("nats", [local(word) for word in services["nats"]["command"]])
     broker = machine.start("broker", ["countersign", *services["broker"]["command"]], env)
     says(broker, "publishing events on NATS")
+    says(broker, "is listening on")
     machine.run("countersign", "run", "--", "ls", env=env)
 
 
