@@ -39,7 +39,7 @@ impl Api {
     pub(super) async fn backup(&self, call: &Call) -> Reply<BoxStream<'static, Reply<v1::BackupResponse>>> {
         self.authorize(call, "Backup", &[Role::Admin]).await?;
         tracing::info!(by = call.caller.name, "backing up");
-        let (view, (sender, mut receiver)) = (self.log.view()?, mpsc::channel(2));
+        let (view, (sender, mut receiver)) = (self.view_at(None).await?, mpsc::channel(2));
         tokio::task::spawn_blocking(move || {
             let pieces = Pieces(sender);
             let written = archive::write(&view.tables, BufWriter::with_capacity(PIECE_BYTES, &pieces));
