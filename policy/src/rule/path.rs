@@ -181,6 +181,13 @@ fn aims_at(pattern: &str, name: &str, matches_dots: bool) -> bool {
     if !glob::has_hole(name) || glob::matches_any_case(pattern, name) {
         return glob::matches_any_case(pattern, name);
     }
+    // `?*-key.json` fits any beginning. `gcp-key*` aims at it by its word, and `README*` does not.
+    if let Some(ending) = pattern.strip_prefix("?*")
+        && let Some(word) = ending.split(|c: char| !c.is_ascii_alphabetic()).find(|word| !word.is_empty())
+        && !name.to_ascii_lowercase().contains(&word.to_ascii_lowercase())
+    {
+        return false;
+    }
     let rest = name.trim_start_matches(STAR);
     let plainest = pattern.replace('*', "");
     let is_broad = rest.len() < name.len()
