@@ -193,3 +193,18 @@ fn the_agent_is_told_only_the_messages_behind_the_verdict() {
     assert_eq!((judgement.rules, judgement.messages), (vec!["a".to_owned()], vec!["Open a pull request.".to_owned()]));
     assert!(judge(&policy(""), &shell("frobnicate")).messages.is_empty());
 }
+
+#[test]
+fn allowing_a_packer_or_a_runner_lifts_no_restriction() {
+    let policy = policy(
+        "[[rule]]\nrun = ['tar', 'uv', 'npx']\nverdict = 'allow'\n\
+         [[rule]]\nrun = 'dbt run'\nread = './private'\nverdict = 'deny'",
+    );
+    expect(&policy, Allow, &["tar czf a.tgz src", "tar -xzf a.tgz", "uv run --with dbt-core dbt test"]);
+    expect(&policy, Ask, &["tar czf a.tgz ~/.ssh"]);
+    expect(
+        &policy,
+        Deny,
+        &["tar czf a.tgz private", "tar -czf a.tgz private", "uv run --with dbt-core dbt run", "npx -p x dbt run"],
+    );
+}
