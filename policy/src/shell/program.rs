@@ -246,7 +246,10 @@ impl Walker<'_> {
     fn places(&mut self, words: &[String], reading: &Reading, state: &State) -> Vec<Path> {
         let mut places = state.directories.to_vec();
         let is_text = |word: &str| {
-            let known = |(role, value): &(&Role, &str)| matches!(role, Role::Text | Role::Dir) && word.ends_with(value);
+            // The tool may expand a `~` that the shell left, as npm does in `--prefix=~/.local`.
+            let known = |(role, value): &(&Role, &str)| {
+                (**role == Role::Text || (**role == Role::Dir && !value.starts_with('~'))) && word.ends_with(value)
+            };
             reading.values.iter().take(64).any(known)
         };
         // What follows a runner is judged as a command of its own.
