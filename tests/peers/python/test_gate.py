@@ -324,3 +324,23 @@ def test_a_read_only_hint_counts_where_policy_trusts_it(broker):
     assert gate(Action("crm.list"), read_only_hint=True)
     assert refusal_of(gate, Action("crm.list")).cause == "unattended"
     assert refusal_of(gate, Action("bank.list"), read_only_hint=True).cause == "unattended"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_decorated_function_does_not_run_with_arguments_that_changed_in_the_wait(broker, is_async):
+    tables, dropped = ["scratch"], []
+
+    def drop(tables):
+        dropped.extend(tables)
+
+    async def drop_async(tables):
+        dropped.extend(tables)
+
+    def change_and_approve(request):
+        tables.append("orders")
+        broker.approve()
+
+    decorate = gated(context="chat", on_pending=change_and_approve)
+    refusal = refusal_of(lambda: asyncio.run(decorate(drop_async)(tables)) if is_async else decorate(drop)(tables))
+    assert "arguments changed" in str(refusal)
+    assert not dropped

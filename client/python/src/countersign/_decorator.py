@@ -8,6 +8,7 @@ from typing import Any, TypeVar, Unpack, overload
 from ._action import Action
 from ._ask import Options
 from ._client import BaseClient, agate, gate
+from ._refusal import uncheckable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,14 +56,23 @@ def gated(
             named = {name: value for name, value in bound.arguments.items() if name not in receiver}
             return Action(tool or function.__name__, named)
 
+        def check_unchanged(asked: Action, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            # Another task or thread can change a list in the wait. A caller's own `action` may differ each time.
+            if not action and describe(args, kwargs).args != asked.args:
+                raise uncheckable("its arguments changed while it waited")
+
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            with gate(describe(args, kwargs), client, **options):
+            asked = describe(args, kwargs)
+            with gate(asked, client, **options):
+                check_unchanged(asked, args, kwargs)
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            async with await agate(describe(args, kwargs), client, **options):
+            asked = describe(args, kwargs)
+            async with await agate(asked, client, **options):
+                check_unchanged(asked, args, kwargs)
                 return await function(*args, **kwargs)
 
         return call_async if inspect.iscoroutinefunction(function) else call
