@@ -204,14 +204,20 @@ fn read_strictly(line: &[u8]) -> Result<Object, BadInput> {
     }
     let message = Object::parse(line)?;
     has_no_lookalike(&message, &["id", "method", "params"])?;
-    message.optional::<String>("method")?;
+    has_no_nul(&message.optional::<String>("method")?.unwrap_or_default())?;
     Ok(message)
 }
 
 /// Some JSON libraries match keys whatever their case.
 fn has_no_lookalike(object: &Object, keys: &[&str]) -> Result<(), BadInput> {
+    object.keys().try_for_each(has_no_nul)?;
     let is_lookalike = |key: &str| !keys.contains(&key) && keys.contains(&key.to_uppercase().to_lowercase().as_str());
     if object.keys().any(is_lookalike) { Err(BadInput::Other("a key is in the wrong letter case")) } else { Ok(()) }
+}
+
+/// JSON libraries in C end a string there.
+fn has_no_nul(name: &str) -> Result<(), BadInput> {
+    if name.contains('\0') { Err(BadInput::Other("a key or its method holds a NUL")) } else { Ok(()) }
 }
 
 fn id_of(message: &Object) -> Option<Value> {
