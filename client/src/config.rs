@@ -46,6 +46,8 @@ pub enum ConfigError {
     NoToken(PathBuf),
     #[error("this needs a person's token, and the home's own is used only at a terminal; set COUNTERSIGN_TOKEN")]
     NotAtTerminal,
+    #[error("the token file {0} is empty")]
+    EmptyTokenFile(PathBuf),
     #[error("the token holds characters that no token has")]
     MalformedToken,
     #[error("the broker's URL must look like {DEFAULT_URL} or https://HOST:PORT")]
@@ -79,7 +81,9 @@ impl Config {
         });
         let token = match (variable("COUNTERSIGN_TOKEN"), variable("COUNTERSIGN_TOKEN_FILE"), &login) {
             (Some(token), ..) => token.into(),
-            (_, Some(file), _) => read_secret(file.as_ref())?,
+            (_, Some(file), _) => Some(read_secret(file.as_ref())?)
+                .filter(|token| !token.expose_secret().is_empty())
+                .ok_or(ConfigError::EmptyTokenFile(file.into()))?,
             (.., Some(login)) => login.token.as_str().into(),
             _ => own_token(home, purpose)?,
         };

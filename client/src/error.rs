@@ -35,10 +35,11 @@ impl Error {
         };
         if matches!(reason, Reason::Unavailable | Reason::Busy) {
             let root = std::iter::successors(status.source(), |error| (*error).source()).last();
-            return Self::Unreachable {
-                url: url.into(),
-                cause: root.map_or_else(|| status.message().into(), ToString::to_string),
-            };
+            let mut cause = root.map_or_else(|| status.message().into(), ToString::to_string);
+            if cause.ends_with("UnknownIssuer") {
+                cause.push_str("; name the certificate's issuer in COUNTERSIGN_CA_FILE");
+            }
+            return Self::Unreachable { url: url.into(), cause };
         }
         Self::Rejected { reason, message: status.message().into() }
     }

@@ -86,7 +86,7 @@ impl Desk {
                 Ok(Answer::Skip) => {}
                 Ok(Answer::Quit) => return Ok(Exit::OK),
                 Err(ended) => {
-                    print(format_args!("\nMeanwhile, {id} was {}.", text::standing(&ended)))?;
+                    print(format_args!("\nMeanwhile, {id} has been settled: {}.", text::standing(&ended)))?;
                     tokio::time::sleep(SETTLE).await;
                 }
             }

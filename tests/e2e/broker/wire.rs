@@ -140,6 +140,17 @@ async fn tls_serves_both_protocols_and_a_client_trusts_only_what_it_is_told_to()
     let stranger = Certificates::new();
     let mut distrustful = broker.cli(&["run", "--", "ls"]);
     distrustful.env("COUNTERSIGN_CA_FILE", stranger.file("server.pem")).finish().await.exits(69).says("certificate");
+    broker.cli(&["run", "--", "ls"]).finish().await.exits(69).says("COUNTERSIGN_CA_FILE");
+}
+
+#[tokio::test]
+async fn an_empty_token_file_is_named() {
+    let home = tempfile::tempdir().unwrap();
+    let file = home.path().join("blank.token");
+    std::fs::write(&file, "\r\n").unwrap();
+    let mut run = countersign(home.path());
+    run.env("COUNTERSIGN_URL", format!("http://{}", Port::reserve())).env("COUNTERSIGN_TOKEN_FILE", file);
+    run.args(["run", "--", "ls"]).finish().await.exits(78).says("blank.token is empty");
 }
 
 #[tokio::test]
