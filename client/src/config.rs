@@ -35,6 +35,7 @@ pub struct Config {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ConfigError {
     #[error("there is no home folder; set COUNTERSIGN_HOME")]
     NoHome,

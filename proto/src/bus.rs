@@ -42,6 +42,7 @@ pub struct NatsSettings {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum NatsError {
     #[error("the NATS url is not valid ({0}); it looks like nats://127.0.0.1:4222")]
     Url(std::io::Error),
