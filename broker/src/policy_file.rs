@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_policy::{Policy, PolicyError};
+use tokio::sync::Mutex;
 
 use crate::keys::{Digested, Keyring, SealError, Sealing};
 use crate::ledger::{ActivatePolicy, Origin};
@@ -60,8 +61,11 @@ impl Validated {
     }
 }
 
+/// Held from reading or writing the file until that text is in force, so that no older text is logged after it.
+pub type PolicyPath = Arc<Mutex<PathBuf>>;
+
 pub struct PolicyFile {
-    path: PathBuf,
+    path: PolicyPath,
     log: Log,
     keys: Arc<Keyring>,
     /// What the file held when it was last acted on. `None` if it could not be read.
@@ -69,10 +73,11 @@ pub struct PolicyFile {
 }
 
 impl PolicyFile {
-    pub async fn activate(path: PathBuf, log: Log, keys: Arc<Keyring>) -> Result<Self, ActivateError> {
+    pub async fn activate(path: PolicyPath, log: Log, keys: Arc<Keyring>) -> Result<Self, ActivateError> {
+        let mut file = Self { path: path.clone(), log, keys, handled: None };
+        let path = path.lock().await;
         let text = read(&path)?;
-        let mut file = Self { path, log, keys, handled: None };
-        file.put_in_force(&text).await?;
+        file.put_in_force(&path, &text).await?;
         file.handled = Some(text);
         Ok(file)
     }
@@ -81,14 +86,15 @@ impl PolicyFile {
         let mut seen = self.handled.clone();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            let reading = read(&self.path);
+            let path = self.path.lock().await;
+            let reading = read(&path);
             let text = reading.as_ref().ok().cloned();
             // An editor empties a file before it fills it, and half a policy may lack its denials.
             if std::mem::replace(&mut seen, text.clone()) != text || self.handled == text {
                 continue;
             }
             let outcome = match reading {
-                Ok(text) => self.put_in_force(&text).await,
+                Ok(text) => self.put_in_force(&path, &text).await,
                 Err(error) => Err(error),
             };
             match outcome {
@@ -100,12 +106,12 @@ impl PolicyFile {
         }
     }
 
-    async fn put_in_force(&self, text: &str) -> Result<(), ActivateError> {
+    async fn put_in_force(&self, path: &Path, text: &str) -> Result<(), ActivateError> {
         let in_force = self.log.view()?.policy_text(&self.keys).map_err(|_| LogError::Stopped)?;
         if text.is_empty() && in_force.is_some_and(|in_force| !in_force.is_empty()) {
-            return Err(ActivateError::Emptied(self.path.clone()));
+            return Err(ActivateError::Emptied(path.to_owned()));
         }
-        let validated = tokio::task::block_in_place(|| Validated::new(&self.path.to_string_lossy(), text, &self.keys))?;
+        let validated = tokio::task::block_in_place(|| Validated::new(&path.to_string_lossy(), text, &self.keys))?;
         validated.activate(&self.log, Origin::default()).await?;
         Ok(())
     }

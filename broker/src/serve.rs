@@ -17,7 +17,7 @@ use crate::ledger::{self, BeginEpoch, Head, Op, Origin, RaiseVersion, RegisterKe
 use crate::log::cluster::{ClusterError, Link, Membership};
 use crate::log::{Log, LogError, keep_time};
 
-use crate::policy_file::{ActivateError, PolicyFile, Validated};
+use crate::policy_file::{ActivateError, PolicyFile, PolicyPath, Validated};
 use crate::service_accounts::{ServiceAccounts, SourceError};
 use crate::settings::Settings;
 use crate::store::{Store, StoreError};
@@ -117,7 +117,7 @@ impl Broker {
                 }
                 None => {
                     let in_force = log.view()?.policy_text(&keys).map_err(ClusterError::from)?;
-                    let path = home.policy_file(&settings, in_force.as_deref())?;
+                    let path = PolicyPath::new(home.policy_file(&settings, in_force.as_deref())?.into());
                     tasks.spawn(PolicyFile::activate(path.clone(), log.clone(), keys.clone()).await?.follow());
                     Ok(Some(path))
                 }

@@ -132,13 +132,17 @@ impl Api {
         call: &Call,
         input: v1::ApplyPolicyRequest,
     ) -> Reply<v1::ApplyPolicyResponse> {
+        let path = match &self.policy_path {
+            Some(path) => Some(path.lock().await),
+            None => None,
+        };
         let validated = tokio::task::block_in_place(|| {
             let validated = Validated::new("policy", &input.text, &self.keys).map_err(|error| match error {
                 ActivateError::TooLarge => ApiError::new(Reason::TooLarge, error),
                 _ => ApiError::invalid(error),
             })?;
             // The file is activated at each start, and would silently undo this.
-            if let Some(path) = &self.policy_path {
+            if let Some(path) = path.as_deref() {
                 let file = path.canonicalize().unwrap_or_else(|_| path.clone());
                 write_private(&file, &input.text).map_err(|error| ApiError::new(Reason::Conflict, error))?;
             }

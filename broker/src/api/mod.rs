@@ -33,7 +33,6 @@ mod voting;
 mod vouched;
 mod workers;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -52,6 +51,7 @@ pub use self::records::read_records;
 use crate::keys::Keyring;
 use crate::ledger::{Operation, Origin, Rejection, RequestId};
 use crate::log::{Committed, Log, LogError, View};
+use crate::policy_file::PolicyPath;
 use crate::service_accounts::ServiceAccounts;
 use crate::settings::Settings;
 
@@ -67,7 +67,7 @@ pub struct Api {
     /// The broker's own folder, which the floor protects.
     pub home: String,
     /// `None` in a cluster, where no file is followed.
-    pub policy_path: Option<PathBuf>,
+    pub policy_path: Option<PolicyPath>,
     /// The last event that NATS is known to hold.
     pub published: Arc<AtomicU64>,
     /// Requests up to here may have been judged by an earlier version.

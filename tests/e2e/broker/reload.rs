@@ -7,6 +7,20 @@ use countersign_tests::{Broker, Calls, Run, eventually};
 use super::{assert_refused, denying, reason};
 
 #[tokio::test]
+async fn a_policy_that_is_applied_is_not_undone_by_the_file_as_it_was_before() {
+    let broker = Broker::start("").await;
+    let first = broker.agent().ask("ls").await.policy_generation;
+    // Long, so that the file is still being loaded when the next one comes.
+    let rules = (0..20_000).map(|number| format!("[[rule]]\nrun = ['p{number} x']\nverdict = 'deny'\n"));
+    let rules = rules.collect::<Vec<_>>();
+    for step in 1..=5 {
+        let text = format!("# {step}\n{}", if step % 2 == 1 { rules.concat() } else { denying("ls") });
+        let applied = broker.admin().admin().apply_policy(v1::ApplyPolicyRequest { text }).await.unwrap();
+        assert_eq!(applied.into_inner().generation, first + step);
+    }
+}
+
+#[tokio::test]
 async fn an_edit_takes_effect_and_a_bad_one_leaves_the_last_good_policy() {
     let mut broker = Broker::start("").await;
     let (agent, file) = (broker.agent(), broker.home().join("policy.toml"));
