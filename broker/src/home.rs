@@ -5,12 +5,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use countersign_connect::{SecretFileError, read_secret};
 use countersign_proto::v1::Role;
-use countersign_proto::{SecretFileError, read_secret};
 use secrecy::ExposeSecret;
 
-use crate::api::{new_secret, token_hash};
-use crate::keys::{KeyError, KeyId, Keyring};
+use crate::keys::{KeyError, KeyId, Keyring, new_secret, token_hash};
 use crate::ledger::{CreateToken, DeclareToken, Head, TokenSource};
 use crate::settings::{self, Settings};
 use crate::store::{Store, StoreError};

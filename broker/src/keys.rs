@@ -19,6 +19,15 @@ impl Sha256 {
     }
 }
 
+pub fn new_secret() -> String {
+    format!("cst_{}", hex::encode(rand::random::<[u8; 32]>()))
+}
+
+/// A secret is random, so a slow hash would add nothing.
+pub fn token_hash(secret: &str) -> Sha256 {
+    Sha256::of(&[secret.as_bytes()])
+}
+
 /// Stands for text that must not be stored. Without the key, a guess at the text cannot be checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digest {

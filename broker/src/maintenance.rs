@@ -4,14 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use countersign_proto::read_secret;
+use countersign_connect::read_secret;
 use countersign_proto::v1::{self, Cursor, Role, TokenState};
 use secrecy::ExposeSecret;
 
-use crate::api::{new_secret, read_records, token_hash};
+use crate::api::read_records;
 use crate::home::{Home, HomeError, read_keys, store_path, write_private};
 pub use crate::home::{has_diverged, has_lost_its_store, was_clustered};
-use crate::keys::Keyring;
+use crate::keys::{Keyring, new_secret, token_hash};
 use crate::ledger::{BeginEpoch, CreateToken, DeclareToken, Head, LogTime, Op, Token, TokenSource, tables};
 use crate::log::apply_directly;
 use crate::settings::Settings;

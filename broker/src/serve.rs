@@ -4,24 +4,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use countersign_proto::bus::NatsError;
+use countersign_connect::NatsError;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{Api, Door, ListenError, Listener, in_process};
+use crate::api::Api;
+use crate::auth::service_accounts::{ServiceAccounts, SourceError};
+use crate::auth::{Authenticator, declared};
 use crate::bus::Publisher;
-use crate::declared_tokens;
 use crate::home::{Home, HomeError, has_diverged, has_lost_its_store, has_served};
 use crate::keys::Keyring;
 use crate::ledger::{self, BeginEpoch, Head, Op, Origin, RaiseVersion, RegisterKey};
 use crate::log::cluster::{ClusterError, Link, Membership};
 use crate::log::{Log, LogError, keep_time};
-
 use crate::policy_file::{ActivateError, PolicyFile, PolicyPath, Validated};
-use crate::service_accounts::{ServiceAccounts, SourceError};
 use crate::settings::Settings;
 use crate::store::{Store, StoreError};
 use crate::telemetry;
+use crate::transport::{Guard, Handler, ListenError, Listener, in_process};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -52,7 +52,8 @@ pub enum ServeError {
 /// A broker that is listening, and answers once it is [run](Self::run). It needs a multi-threaded runtime.
 pub struct Broker {
     listener: Listener,
-    api: Arc<Api>,
+    guard: Arc<Guard>,
+    stopping: CancellationToken,
     tasks: JoinSet<()>,
     writer: RunningWriter,
     _home: Home,
@@ -147,18 +148,19 @@ impl Broker {
         home.announce(listener.url())?;
         let folder = home.folder().to_string_lossy().into_owned();
         let sequence_at_start = log.current().await?.head.sequence;
+        let (authenticator, stopping) =
+            (Authenticator { log: log.clone(), service_accounts }, CancellationToken::new());
         let api = Arc::new(Api {
             sequence_at_start,
             log,
             keys,
             settings,
-            service_accounts,
             home: folder,
             policy_path,
             published,
-            stopping: CancellationToken::new(),
+            stopping: stopping.clone(),
         });
-        Ok(Self { listener, api, tasks, writer, _home: home })
+        Ok(Self { listener, guard: Guard::new(api, authenticator), stopping, tasks, writer, _home: home })
     }
 
     /// Where a client on this machine reaches the broker.
@@ -168,14 +170,14 @@ impl Broker {
 
     /// For a client in this process.
     pub fn channel(&self) -> tonic::transport::Channel {
-        in_process(Door::new(&self.api, axum::Router::new()))
+        in_process(Handler::new(&self.guard, axum::Router::new()))
     }
 
     /// Serves the API, and `pages` beside it, until `shutdown` or until the store fails.
     pub async fn run(mut self, pages: axum::Router, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
-        let stopping = self.api.stopping.clone();
+        let stopping = self.stopping.clone();
         tracing::info!(url = self.url(), "serving");
-        let serving = tokio::spawn(self.listener.serve(Door::new(&self.api, pages), stopping.clone()));
+        let serving = tokio::spawn(self.listener.serve(Handler::new(&self.guard, pages), stopping.clone()));
         let halted = tokio::select! {
             () = shutdown => None,
             ended = self.writer.ended() => Some(ended),
@@ -226,9 +228,9 @@ async fn register(home: &Home, log: &Log, keys: &Keyring, settings: &Settings) -
             log.current().await?;
             log.append(Origin::default(), RegisterKey(keys.current_id())).await?;
             for token in &tokens {
-                declared_tokens::declare(token, log).await?;
+                declared::declare(token, log).await?;
             }
-            declared_tokens::register(&settings.tokens, log).await
+            declared::register(&settings.tokens, log).await
         };
         match registering.await {
             Err(LogError::NotCurrent) => {}

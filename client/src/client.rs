@@ -37,7 +37,7 @@ pub struct Headers {
 
 impl Interceptor for Headers {
     fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
-        let renewed = self.token_file.as_ref().and_then(|file| bearer(&countersign_proto::read_secret(file).ok()?));
+        let renewed = self.token_file.as_ref().and_then(|file| bearer(&countersign_connect::read_secret(file).ok()?));
         request.metadata_mut().insert("authorization", renewed.unwrap_or_else(|| self.authorization.clone()));
         if let Some(traceparent) = &self.traceparent {
             request.metadata_mut().insert("traceparent", traceparent.clone());

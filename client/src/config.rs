@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use countersign_proto::{SecretFileError, read_secret};
+use countersign_connect::{SecretFileError, read_secret};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
@@ -61,8 +61,9 @@ pub enum ConfigError {
     MalformedLogin(PathBuf),
     #[error("cannot write {0}: {1}")]
     Write(PathBuf, io::Error),
+    #[cfg(feature = "nats")]
     #[error(transparent)]
-    Nats(#[from] countersign_proto::bus::NatsError),
+    Nats(#[from] countersign_connect::NatsError),
 }
 
 #[derive(Serialize, Deserialize)]

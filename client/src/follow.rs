@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use countersign_proto::bus::{NatsSettings, all_subjects};
 use countersign_proto::v1::{self, Cursor, Event, Reason, Role};
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::Streaming;
 
-use crate::{Client, ConfigError, Error, rpc};
+use crate::{Client, Error, NatsSettings, bus, rpc};
 
 /// How long the bus may be silent before the broker is asked whether it is only the bus.
 const BUS_SILENCE_MAX: Duration = Duration::from_secs(2);
@@ -25,7 +24,7 @@ pub enum Update {
 }
 
 enum Source {
-    Bus(async_nats::Subscriber),
+    Bus(bus::Messages),
     Watch(Option<Box<Streaming<v1::WatchResponse>>>),
 }
 
@@ -49,10 +48,7 @@ impl Client {
         let me = rpc!(self, approvals.who_am_i, v1::WhoAmIRequest {}).await?;
         let source = match nats {
             None => Source::Watch(None),
-            Some(nats) => {
-                let bus = nats.connect(&format!("countersign {}", me.name)).await.map_err(ConfigError::from)?;
-                bus.subscribe(all_subjects(&me.namespace)).await.map_or(Source::Watch(None), Source::Bus)
-            }
+            Some(nats) => bus::subscribe(nats, &me).await?.map_or(Source::Watch(None), Source::Bus),
         };
         Ok(Follower {
             client: self.clone(),
@@ -95,7 +91,7 @@ impl Follower {
         match &mut self.source {
             Source::Bus(_) if self.call_at <= Instant::now() => self.catch_up(cursor).await?,
             Source::Bus(subscriber) => match timeout_at(self.call_at, subscriber.next()).await {
-                Ok(Some(message)) => self.take_message(cursor, &message.payload),
+                Ok(Some(message)) => self.take_message(cursor, &message),
                 Ok(None) => (self.source, self.call_at) = (Source::Watch(None), Instant::now()),
                 Err(_silent) => {}
             },

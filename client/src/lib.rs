@@ -16,6 +16,7 @@
 mod action;
 mod addresses;
 mod ask;
+mod bus;
 mod client;
 mod config;
 mod deadline;
@@ -27,14 +28,15 @@ mod links;
 mod lists;
 mod permit;
 
-pub use countersign_proto::bus::NatsSettings;
+pub use countersign_connect::read_secret;
 pub use countersign_proto::v1::{self, Context};
-pub use countersign_proto::{Word, is_name, read_secret, time};
+pub use countersign_proto::{Word, is_name, time};
 pub use tokio_util::sync::CancellationToken;
 pub use tonic::transport::Channel;
 
 pub use self::action::Action;
 pub use self::ask::Ask;
+pub use self::bus::NatsSettings;
 pub use self::client::{Client, Transport};
 pub use self::config::{Config, ConfigError, Purpose};
 pub use self::deadline::Deadline;

@@ -1,12 +1,10 @@
 //! The contract between Countersign's broker and everything that talks to it: the `countersign.v1`
-//! messages and services, their JSON form, and the bus.
+//! messages and services, their JSON form, and the subjects on the bus.
 
 pub mod bus;
-mod secret_file;
 pub mod time;
 mod words;
 
-pub use secret_file::{SecretFileError, read_secret};
 pub use words::Word;
 
 #[allow(clippy::all, clippy::indexing_slicing, clippy::allow_attributes_without_reason, reason = "generated")]
@@ -25,6 +23,16 @@ pub const REASON_METADATA: &str = "countersign-reason";
 /// Whether `name` can name an agent, a person, a job or a namespace. Such a name is safe in a subject.
 pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+}
+
+/// The longest session, site, tool name or target.
+pub const LABEL_BYTES_MAX: usize = 256;
+
+/// Whether `text` can be a session, a site, a tool name or a target. It is shown as it is, so it may hide nothing.
+pub fn is_label(text: &str) -> bool {
+    (1..=LABEL_BYTES_MAX).contains(&text.len())
+        && !text.contains(char::is_control)
+        && (text.is_ascii() || !text.escape_debug().to_string().contains("\\u{"))
 }
 
 impl v1::Cursor {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use countersign_proto::v1::{self, Context, Reason};
 
 use super::paging::Page;
-use super::sealed::GrantDescription;
 use super::{Api, ApiError, Call, Reply, input, judge};
 use crate::home::write_private;
 use crate::keys::Sealing;
+use crate::ledger::GrantDescription;
 use crate::ledger::{
     Asker, EndSession, Freeze, Frozen, Grant, Origin, Rejection, ResetSession, RevokeGrant, Seen, SetYolo, Unfreeze,
     tables,
@@ -22,7 +22,7 @@ const YOLO_MAX: Duration = Duration::from_hours(24);
 pub(super) const FREEZE: &[u8] = b"freeze";
 
 impl Api {
-    pub(super) async fn list_grants(&self, call: &Call, input: v1::ListGrantsRequest) -> Reply<v1::ListGrantsResponse> {
+    pub async fn list_grants(&self, call: &Call, input: v1::ListGrantsRequest) -> Reply<v1::ListGrantsResponse> {
         let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
         let view = self.view_at(input.min_cursor).await?;
         let (grants, next_page_token) = page.read(&view, &tables::GRANTS, (), |grant| {
@@ -52,32 +52,24 @@ impl Api {
         })
     }
 
-    pub(super) async fn revoke_grant(
-        &self,
-        call: &Call,
-        input: v1::RevokeGrantRequest,
-    ) -> Reply<v1::RevokeGrantResponse> {
+    pub async fn revoke_grant(&self, call: &Call, input: v1::RevokeGrantRequest) -> Reply<v1::RevokeGrantResponse> {
         let Committed { cursor, .. } = self.commit(call, RevokeGrant { id: input::request_id(&input.id)? }).await?;
         Ok(v1::RevokeGrantResponse { cursor: Some(cursor) })
     }
 
-    pub(super) async fn set_yolo(&self, call: &Call, input: v1::SetYoloRequest) -> Reply<v1::SetYoloResponse> {
+    pub async fn set_yolo(&self, call: &Call, input: v1::SetYoloRequest) -> Reply<v1::SetYoloResponse> {
         let (agent, session) = (input::name("agent", &input.agent)?, input::required_label("session", &input.session)?);
         let lasts = input::duration_up_to("duration", input.duration, YOLO_MAX)?;
         // Anyone may end one.
         if lasts.is_some() {
-            self.require_approver(call, "SetYolo", &agent).await?;
+            self.require_approver(call, &agent).await?;
         }
         let seen = self.view_at(None).await.map(|view| Seen { position: view.head.position, time: view.now() })?;
         let Committed { answer, cursor } = self.commit(call, SetYolo { agent, session, lasts, seen }).await?;
         Ok(v1::SetYoloResponse { expire_time: answer.map(Into::into), cursor: Some(cursor) })
     }
 
-    pub(super) async fn reset_session(
-        &self,
-        call: &Call,
-        input: v1::ResetSessionRequest,
-    ) -> Reply<v1::ResetSessionResponse> {
+    pub async fn reset_session(&self, call: &Call, input: v1::ResetSessionRequest) -> Reply<v1::ResetSessionResponse> {
         let reset = ResetSession {
             agent: input::name("agent", &input.agent)?,
             session: input::label("session", &input.session)?,
@@ -86,21 +78,21 @@ impl Api {
         Ok(v1::ResetSessionResponse { denials_forgotten: count(answer), cursor: Some(cursor) })
     }
 
-    async fn require_approver(&self, call: &Call, rpc: &str, agent: &str) -> Reply<()> {
+    async fn require_approver(&self, call: &Call, agent: &str) -> Reply<()> {
         let asker = Asker { agent: agent.into(), session: String::new(), context: Context::Cli, site: String::new() };
-        let terms = judge::ledger_terms(&super::policy_of(&*self.log.view()?)?.terms(agent, &[]), &asker);
+        let terms = judge::ledger_terms(&self.log.view()?.policy()?.terms(agent, &[]), &asker);
         if terms.admits(&call.caller.name, false) {
             return Ok(());
         }
-        Err(self.forbid(call, rpc, None, Rejection::NotAVoter(call.caller.name.clone()).into()).await)
+        Err(self.forbid(call, None, Rejection::NotAVoter(call.caller.name.clone()).into()).await)
     }
 
-    pub(super) async fn end_session(&self, call: &Call, input: v1::EndSessionRequest) -> Reply<v1::EndSessionResponse> {
+    pub async fn end_session(&self, call: &Call, input: v1::EndSessionRequest) -> Reply<v1::EndSessionResponse> {
         let is_own = input.agent.is_empty() && call.caller.is_asker();
         let agent = input::name("agent", if is_own { &call.caller.name } else { &input.agent })?;
         if !call.sees(&agent, &input.session) {
             let error = ApiError::new(Reason::WrongRole, "an agent may end only its own sessions");
-            return Err(self.forbid(call, "EndSession", None, error).await);
+            return Err(self.forbid(call, None, error).await);
         }
         let end = EndSession { agent, session: input::required_label("session", &input.session)? };
         let Committed { answer: (requests, grants), cursor } = self.commit(call, end).await?;
@@ -111,7 +103,7 @@ impl Api {
         })
     }
 
-    pub(super) async fn freeze(&self, call: &Call, input: v1::FreezeRequest) -> Reply<v1::FreezeResponse> {
+    pub async fn freeze(&self, call: &Call, input: v1::FreezeRequest) -> Reply<v1::FreezeResponse> {
         input::within("reason", &input.reason, 1024)?;
         let reason = self.seal_remark(FREEZE, &input::remark("reason", &input.reason)?)?;
         let Committed { cursor, .. } = self.commit(call, Freeze(Frozen { reason })).await?;
@@ -120,18 +112,14 @@ impl Api {
         Ok(v1::FreezeResponse { cursor: Some(cursor) })
     }
 
-    pub(super) async fn unfreeze(&self, call: &Call, _: v1::UnfreezeRequest) -> Reply<v1::UnfreezeResponse> {
+    pub async fn unfreeze(&self, call: &Call, _: v1::UnfreezeRequest) -> Reply<v1::UnfreezeResponse> {
         let seen = self.view_at(None).await?.head.position;
         let Committed { cursor, .. } = self.commit(call, Unfreeze { seen }).await?;
 
         Ok(v1::UnfreezeResponse { cursor: Some(cursor) })
     }
 
-    pub(super) async fn apply_policy(
-        &self,
-        call: &Call,
-        input: v1::ApplyPolicyRequest,
-    ) -> Reply<v1::ApplyPolicyResponse> {
+    pub async fn apply_policy(&self, call: &Call, input: v1::ApplyPolicyRequest) -> Reply<v1::ApplyPolicyResponse> {
         let path = match &self.policy_path {
             Some(path) => Some(path.lock().await),
             None => None,
@@ -157,7 +145,7 @@ impl Api {
         Ok(v1::ApplyPolicyResponse { generation, warnings, cursor })
     }
 
-    pub(super) async fn get_policy(&self, _: &Call, input: v1::GetPolicyRequest) -> Reply<v1::GetPolicyResponse> {
+    pub async fn get_policy(&self, _: &Call, input: v1::GetPolicyRequest) -> Reply<v1::GetPolicyResponse> {
         let view = self.view_at(input.min_cursor).await?;
         let text = view.policy_text(&self.keys)?.unwrap_or_default();
         Ok(v1::GetPolicyResponse { text, generation: view.head.policy_generation, cursor: Some(view.head.cursor()) })

@@ -5,9 +5,9 @@ use countersign_proto::v1::{self, Basis, Context, Role, State};
 use prost::Message;
 
 use super::job_asking::JobAsking;
-use super::sealed::Brief;
-use super::{Api, ApiError, Call, Reply, input, judge, notice, policy_of, requests};
+use super::{Api, ApiError, Call, Reply, input, judge, notice, requests};
 use crate::keys::{Digested, Sealing, Sha256};
+use crate::ledger::Brief;
 use crate::ledger::{
     AllowedByRule, Asker, Asking, Cancel, Claim, Grounds, Handling, Hold, KeyDigests, Origin, Outcome, Report, Request,
     Ruling, Submit, Submitted, Terms,
@@ -32,7 +32,7 @@ struct Checked {
 }
 
 impl Api {
-    pub(super) async fn submit(&self, call: &Call, input: v1::SubmitRequest) -> Reply<v1::SubmitResponse> {
+    pub async fn submit(&self, call: &Call, input: v1::SubmitRequest) -> Reply<v1::SubmitResponse> {
         let bytes = input.encoded_len();
         let checked = judge::sized(bytes, || self.check_submit(call, input))?;
         let judge = |policy: &Policy| self.judge(call, policy, &checked.action, &checked.asker, checked.wishes_bypass);
@@ -41,7 +41,7 @@ impl Api {
             let view = self.log.view()?;
             // The body may have come long after the headers, and the ledger does not see what rules allow.
             call.still_stands(&view)?;
-            let policy = policy_of(&view)?;
+            let policy = view.policy()?;
             let judgement = judge::sized(bytes, || judge(policy));
             let is_by_rule = matches!(judge::ruling(&judgement, || ()), Ruling::Allow(Basis::Rule));
             if is_by_rule
@@ -169,7 +169,7 @@ impl Api {
         hold
     }
 
-    pub(super) async fn claim(&self, call: &Call, input: v1::ClaimRequest) -> Reply<v1::ClaimResponse> {
+    pub async fn claim(&self, call: &Call, input: v1::ClaimRequest) -> Reply<v1::ClaimResponse> {
         let (id, bytes) = (self.request_id(&input.id).await?, input.encoded_len());
         if input.attempt.len() < ATTEMPT_LENGTH_MIN {
             return Err(ApiError::invalid("`attempt` must be a random text of 16 characters or more"));
@@ -218,7 +218,7 @@ impl Api {
         Ok((ruling, (judgement.rules, self.keys.seal(Sealing::Brief, &request.fingerprint.card.0, &brief)?)))
     }
 
-    pub(super) async fn report(&self, call: &Call, input: v1::ReportRequest) -> Reply<v1::ReportResponse> {
+    pub async fn report(&self, call: &Call, input: v1::ReportRequest) -> Reply<v1::ReportResponse> {
         let id = self.request_id(&input.id).await?;
         let v1::Outcome { succeeded, exit_code, detail } =
             input.outcome.ok_or_else(|| ApiError::invalid("`outcome` is required"))?;
@@ -233,7 +233,7 @@ impl Api {
         Ok(v1::ReportResponse { request: Some(self.present(&answer)?), cursor: Some(cursor) })
     }
 
-    pub(super) async fn cancel(&self, call: &Call, input: v1::CancelRequest) -> Reply<v1::CancelResponse> {
+    pub async fn cancel(&self, call: &Call, input: v1::CancelRequest) -> Reply<v1::CancelResponse> {
         let id = input::request_id(&input.id)?;
         if call.run.is_some() {
             requests::find(&*self.log.view()?, call, id)?;

@@ -16,14 +16,14 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 const WATCH_BATCH_MAX: usize = 256;
 
 impl Api {
-    pub(super) async fn list_events(&self, call: &Call, input: v1::ListEventsRequest) -> Reply<v1::ListEventsResponse> {
+    pub async fn list_events(&self, call: &Call, input: v1::ListEventsRequest) -> Reply<v1::ListEventsResponse> {
         let view = self.view_at(input.min_cursor).await?;
         let after = input.after.unwrap_or(Cursor { epoch: view.head.epoch, sequence: view.head.pruned_sequence });
         let (events, cursor) = events_after(&view, call, after, page_size(input.page_size))?;
         Ok(v1::ListEventsResponse { events, cursor: Some(cursor), more: cursor.sequence < view.head.sequence })
     }
 
-    pub(super) async fn watch(
+    pub async fn watch(
         self: Arc<Self>,
         call: Call,
         input: v1::WatchRequest,

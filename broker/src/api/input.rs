@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use countersign_policy::Shown;
-use countersign_proto::is_name;
 use countersign_proto::time::{self, WireDuration};
 use countersign_proto::v1::Reason;
+use countersign_proto::{LABEL_BYTES_MAX, is_label, is_name};
 
 use super::{ApiError, Reply};
 use crate::ledger::{Millis, RequestId};
 
-const LABEL_BYTES_MAX: usize = 256;
 const REMARK_BYTES_MAX: usize = 32 << 10;
 
 pub fn request_id(text: &str) -> Reply<RequestId> {
@@ -32,15 +31,10 @@ pub fn name(field: &str, text: &str) -> Reply<String> {
 /// Short text that is stored and shown as it is, so it may hide nothing. It may be empty.
 pub fn label(field: &str, text: &str) -> Reply<String> {
     within(field, text, LABEL_BYTES_MAX)?;
-    if text.contains(char::is_control) || (!text.is_ascii() && text.escape_debug().to_string().contains("\\u{")) {
+    if !text.is_empty() && !is_label(text) {
         return Err(ApiError::invalid(format!("`{field}` may not hold control or invisible characters")));
     }
     Ok(text.to_owned())
-}
-
-/// For one that is written in the settings.
-pub fn is_label(text: &str) -> bool {
-    required_label("", text).is_ok()
 }
 
 pub fn required_label(field: &str, text: &str) -> Reply<String> {

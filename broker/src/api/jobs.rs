@@ -17,12 +17,7 @@ const TARGETS_MAX: usize = 32;
 const START_DEADLINE_MAX: Duration = Duration::from_hours(30 * 24);
 
 impl Api {
-    pub(super) async fn declare_jobs(
-        &self,
-        call: &Call,
-        input: v1::DeclareJobsRequest,
-    ) -> Reply<v1::DeclareJobsResponse> {
-        self.require_runner(call, "DeclareJobs").await?;
+    pub async fn declare_jobs(&self, call: &Call, input: v1::DeclareJobsRequest) -> Reply<v1::DeclareJobsResponse> {
         if input.jobs.len() > JOBS_MAX {
             return Err(ApiError::new(Reason::TooLarge, format!("`jobs` is over the limit of {JOBS_MAX}")));
         }
@@ -36,7 +31,7 @@ impl Api {
         Ok(v1::DeclareJobsResponse { cursor: Some(self.commit(call, declare).await?.cursor) })
     }
 
-    pub(super) async fn list_jobs(&self, call: &Call, input: v1::ListJobsRequest) -> Reply<v1::ListJobsResponse> {
+    pub async fn list_jobs(&self, call: &Call, input: v1::ListJobsRequest) -> Reply<v1::ListJobsResponse> {
         let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
         let view = self.view_at(input.min_cursor).await?;
         let (agent, name) = (agent_filter(call, &input.agent), Some(&input.job).filter(|job| !job.is_empty()));
@@ -47,8 +42,7 @@ impl Api {
         Ok(v1::ListJobsResponse { jobs, next_page_token, cursor: Some(view.head.cursor()) })
     }
 
-    pub(super) async fn trigger_job(&self, call: &Call, input: v1::TriggerJobRequest) -> Reply<v1::TriggerJobResponse> {
-        self.require_runner(call, "TriggerJob").await?;
+    pub async fn trigger_job(&self, call: &Call, input: v1::TriggerJobRequest) -> Reply<v1::TriggerJobResponse> {
         let trigger = TriggerJob {
             agent: agent_filter(call, &input.agent).map(|agent| input::name("agent", agent)).transpose()?,
             job: input::name("job", &input.job)?,

@@ -1,20 +1,14 @@
-//! The broker's calls. A handler checks its input, asks policy, seals what is secret, and hands
-//! the ledger a command; or it reads the last view. `routes` says who may call what.
+//! The handlers. One checks its input, asks policy, seals what is secret and hands the ledger a command; or it
+//! reads the last view. Its caller has been authenticated, and may make the call.
 
 mod admin;
 mod asking;
-mod auth;
 mod backup;
-mod door;
-mod error;
 mod events;
-mod gathering;
 mod input;
-mod intake;
 mod job_asking;
 mod jobs;
 mod judge;
-mod listener;
 mod notice;
 mod overview;
 mod paging;
@@ -22,15 +16,11 @@ mod people;
 mod present;
 mod records;
 mod requests;
-mod routes;
-mod sealed;
+mod sealing;
 mod sign_in;
 mod slots;
 mod tokens;
-mod traced;
-mod transport;
 mod voting;
-mod vouched;
 mod workers;
 
 use std::sync::Arc;
@@ -41,18 +31,14 @@ use countersign_policy::Policy;
 use countersign_proto::v1::{Cursor, Reason};
 use tokio_util::sync::CancellationToken;
 
-use self::auth::Call;
-pub use self::auth::{new_secret, token_hash};
-pub use self::door::Door;
-use self::error::{ApiError, Reply};
-pub use self::input::is_label;
-pub use self::listener::{ListenError, Listener, in_process};
 pub use self::records::read_records;
+pub use self::requests::find as find_request;
+use crate::auth::Call;
 use crate::keys::Keyring;
-use crate::ledger::{Operation, Origin, Rejection, RequestId};
+use crate::ledger::{Forbidden, Identity, Operation, Origin, Rejection, RequestId};
 use crate::log::{Committed, Log, LogError, View};
 use crate::policy_file::PolicyPath;
-use crate::service_accounts::ServiceAccounts;
+use crate::rpc::{ApiError, Reply};
 use crate::settings::Settings;
 
 /// How long a read waits for the state that its caller has already seen.
@@ -63,7 +49,6 @@ pub struct Api {
     pub log: Log,
     pub keys: Arc<Keyring>,
     pub settings: Settings,
-    pub service_accounts: Option<Arc<ServiceAccounts>>,
     /// The broker's own folder, which the floor protects.
     pub home: String,
     /// `None` in a cluster, where no file is followed.
@@ -92,6 +77,11 @@ impl Api {
             self.log.catch_up().await?;
         }
         Ok(id)
+    }
+
+    /// Puts a refused call on record, and hands back its error.
+    pub async fn forbid(&self, call: &Call, identity: Option<Identity>, error: ApiError) -> ApiError {
+        self.commit(call, Forbidden { call: call.rpc.name.into(), identity }).await.err().unwrap_or(error)
     }
 
     /// Logs a command that rests on no policy.
@@ -127,7 +117,7 @@ impl Api {
         loop {
             let (op, generation) = {
                 let view = self.log.view()?;
-                (judge(&view, policy_of(&view)?)?, view.head.policy_generation)
+                (judge(&view, view.policy()?)?, view.head.policy_generation)
             };
             judgements += 1;
             match self.commit_from(call, Origin { judged_under: Some(generation), ..call.origin() }, bytes, op).await {
@@ -136,8 +126,4 @@ impl Api {
             }
         }
     }
-}
-
-fn policy_of(view: &View) -> Reply<&Policy> {
-    view.policy.as_deref().ok_or_else(|| ApiError::new(Reason::Unavailable, "no policy is in force"))
 }

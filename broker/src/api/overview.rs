@@ -20,7 +20,7 @@ const RULES_SHOWN: usize = 10;
 const ANSWER_BUCKETS_SECONDS: [u64; 5] = [10, 60, 300, 900, 3600];
 
 impl Api {
-    pub(super) async fn get_status(&self, _: &Call, _: v1::GetStatusRequest) -> Reply<v1::GetStatusResponse> {
+    pub async fn get_status(&self, _: &Call, _: v1::GetStatusRequest) -> Reply<v1::GetStatusResponse> {
         let view = self.log.view()?;
         let backlog = Backlog::read(&view.tables)?;
         let lag = view.head.sequence.saturating_sub(self.published.load(Ordering::Relaxed));
@@ -34,7 +34,7 @@ impl Api {
         })
     }
 
-    pub(super) async fn get_overview(&self, _: &Call, input: v1::GetOverviewRequest) -> Reply<v1::GetOverviewResponse> {
+    pub async fn get_overview(&self, _: &Call, input: v1::GetOverviewRequest) -> Reply<v1::GetOverviewResponse> {
         let period = input::duration("period", input.period)?.unwrap_or(Duration::from_hours(1));
         if !(Duration::from_mins(1)..=Duration::from_hours(24)).contains(&period) || input.periods > PERIODS_MAX {
             return Err(ApiError::invalid("`period` must be from a minute to a day, and `periods` 400 at most"));

@@ -2,13 +2,13 @@
 
 use countersign_proto::v1;
 
-use super::{Api, ApiError, Call, Reply, input, policy_of};
+use super::{Api, ApiError, Call, Reply, input};
 use crate::ledger::{RecordActivity, tables};
 
 impl Api {
-    pub(super) async fn find_people(&self, _: &Call, input: v1::FindPeopleRequest) -> Reply<v1::FindPeopleResponse> {
+    pub async fn find_people(&self, _: &Call, input: v1::FindPeopleRequest) -> Reply<v1::FindPeopleResponse> {
         let view = self.view_at(None).await?;
-        let policy = policy_of(&view)?;
+        let policy = view.policy()?;
         let find = |name: &String| {
             let name = input::name("names", name)?;
             let mut accounts = policy.accounts_of(&name);
@@ -26,7 +26,7 @@ impl Api {
         Ok(v1::FindPeopleResponse { people, cursor: Some(view.head.cursor()) })
     }
 
-    pub(super) async fn record_activity(
+    pub async fn record_activity(
         &self,
         call: &Call,
         input: v1::RecordActivityRequest,
@@ -34,7 +34,7 @@ impl Api {
         let v1::Identity { platform, id } =
             input.identity.ok_or_else(|| ApiError::invalid("`identity` is required"))?;
         let view = self.view_at(None).await?;
-        let Some(person) = policy_of(&view)?.person_for(&platform, &id).map(str::to_owned) else {
+        let Some(person) = view.policy()?.person_for(&platform, &id).map(str::to_owned) else {
             return Ok(v1::RecordActivityResponse { person: String::new(), cursor: Some(view.head.cursor()) });
         };
         let committed = self.commit(call, RecordActivity { person: person.clone(), account: (platform, id) }).await?;

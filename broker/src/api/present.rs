@@ -3,8 +3,8 @@
 use countersign_proto::v1;
 
 use super::notice::notice;
-use super::sealed::Brief;
 use super::{Api, Reply};
+use crate::ledger::Brief;
 use crate::ledger::{Asker, Request, Terms, Vote};
 
 impl Api {

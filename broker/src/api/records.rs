@@ -5,9 +5,9 @@ use countersign_proto::v1::{self, Event, Record};
 use prost::Message;
 
 use super::paging::page_size;
-use super::sealed::StoredCard;
 use super::{Api, Call, Reply, input};
 use crate::keys::{Keyring, Sealing};
+use crate::ledger::StoredCard;
 use crate::ledger::{Head, LogTime, RequestId, tables};
 use crate::store::{Snapshot, StoreError};
 
@@ -15,11 +15,7 @@ const PAGE_BYTES_MAX: usize = 2 << 20;
 const EVENTS_READ_MAX: usize = 50_000;
 
 impl Api {
-    pub(super) async fn list_records(
-        &self,
-        _: &Call,
-        mut filter: v1::ListRecordsRequest,
-    ) -> Reply<v1::ListRecordsResponse> {
+    pub async fn list_records(&self, _: &Call, mut filter: v1::ListRecordsRequest) -> Reply<v1::ListRecordsResponse> {
         if !filter.request_id.is_empty() {
             filter.request_id = input::request_id(&filter.request_id)?.to_string();
         }

@@ -20,7 +20,7 @@ pub fn find(view: &View, call: &Call, id: RequestId) -> Reply<Request> {
 }
 
 impl Api {
-    pub(super) async fn get_request(&self, call: &Call, input: v1::GetRequestRequest) -> Reply<v1::GetRequestResponse> {
+    pub async fn get_request(&self, call: &Call, input: v1::GetRequestRequest) -> Reply<v1::GetRequestResponse> {
         let view = self.view_at(input.min_cursor).await?;
         let request = find(&view, call, input::request_id(&input.id)?)?;
         let card = Some(self.open_card(&view, &request)?.card()?);
@@ -30,7 +30,7 @@ impl Api {
         })
     }
 
-    pub(super) async fn wait(&self, call: &Call, input: v1::WaitRequest) -> Reply<v1::WaitResponse> {
+    pub async fn wait(&self, call: &Call, input: v1::WaitRequest) -> Reply<v1::WaitResponse> {
         let id = self.request_id(&input.id).await?;
         let timeout = input::duration("timeout", input.timeout)?.unwrap_or(WAIT_DEFAULT).min(WAIT_MAX);
         // Registered before the read, so that a change between the two is not missed.
@@ -49,11 +49,7 @@ impl Api {
         Ok(v1::WaitResponse { request: Some(self.present(&find(&view, call, id)?)?), cursor: Some(view.head.cursor()) })
     }
 
-    pub(super) async fn list_requests(
-        &self,
-        call: &Call,
-        input: v1::ListRequestsRequest,
-    ) -> Reply<v1::ListRequestsResponse> {
+    pub async fn list_requests(&self, call: &Call, input: v1::ListRequestsRequest) -> Reply<v1::ListRequestsResponse> {
         let states: Vec<State> =
             input.states.iter().map(|state| input::known("states", *state)).collect::<Reply<_>>()?;
         let order = if input.newest_first { Order::Descending } else { Order::Ascending };

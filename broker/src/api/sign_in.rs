@@ -2,46 +2,14 @@
 
 use std::time::Duration;
 
-use countersign_proto::v1::{self, Reason};
+use countersign_proto::v1::{self};
 
-use super::{Api, ApiError, Call, Reply, new_secret, token_hash};
-use crate::keys::Sha256;
-use crate::ledger::{EndSignIn, Identity, SignIn, StartSignIn, tables};
-use crate::log::View;
+use super::{Api, ApiError, Call, Reply};
+use crate::keys::{Sha256, new_secret, token_hash};
+use crate::ledger::{EndSignIn, Identity, StartSignIn};
 
 const CODE_LIFETIME: Duration = Duration::from_mins(15);
 const SIGN_IN_LIFETIME: Duration = Duration::from_hours(7 * 24);
-
-/// A cookie is easier to lose than a token, so it makes no token, policy, backup or further sign-in.
-const BROWSER_CALLS: &[&str] = &[
-    "Freeze",
-    "GetOverview",
-    "GetRequest",
-    "GetStatus",
-    "ListDeliveries",
-    "ListGrants",
-    "ListJobs",
-    "ListRequests",
-    "ListSlots",
-    "RevokeGrant",
-    "SignOut",
-    "Unfreeze",
-    "Vote",
-    "Watch",
-    "WhoAmI",
-];
-
-/// The code or sign-in that a bearer secret is, if it is one.
-pub(super) fn presented(view: &View, hash: Sha256, rpc: &str) -> Reply<Option<SignIn>> {
-    let Some(sign_in) = tables::SIGN_INS.get(&view.tables, hash.0)? else { return Ok(None) };
-    if !sign_in.works_at(&view.head, view.now()) {
-        return Err(ApiError::new(Reason::Unauthenticated, "this sign-in has ended"));
-    }
-    if !if sign_in.is_code { &["SignIn"] } else { BROWSER_CALLS }.contains(&rpc) {
-        return Err(ApiError::new(Reason::WrongRole, "this call needs a token, and not a browser's sign-in"));
-    }
-    Ok(Some(sign_in))
-}
 
 impl Call {
     /// What a vote from a browser records as its channel.
@@ -59,24 +27,20 @@ impl Call {
 }
 
 impl Api {
-    pub(super) async fn create_sign_in(
-        &self,
-        call: &Call,
-        _: v1::CreateSignInRequest,
-    ) -> Reply<v1::CreateSignInResponse> {
+    pub async fn create_sign_in(&self, call: &Call, _: v1::CreateSignInRequest) -> Reply<v1::CreateSignInResponse> {
         let code = hex::encode(rand::random::<[u8; 16]>());
         let start = StartSignIn { hash: token_hash(&code), lifetime: CODE_LIFETIME.into(), code: None };
         let expire_time = Some(self.commit(call, start).await?.answer.into());
         Ok(v1::CreateSignInResponse { code, expire_time, public_url: self.settings.public_url.clone() })
     }
 
-    pub(super) async fn sign_in(&self, call: &Call, _: v1::SignInRequest) -> Reply<v1::SignInResponse> {
+    pub async fn sign_in(&self, call: &Call, _: v1::SignInRequest) -> Reply<v1::SignInResponse> {
         let (secret, code) = (new_secret(), Some(call.own_sign_in()?));
         let start = StartSignIn { hash: token_hash(&secret), lifetime: SIGN_IN_LIFETIME.into(), code };
         Ok(v1::SignInResponse { secret, expire_time: Some(self.commit(call, start).await?.answer.into()) })
     }
 
-    pub(super) async fn sign_out(&self, call: &Call, _: v1::SignOutRequest) -> Reply<v1::SignOutResponse> {
+    pub async fn sign_out(&self, call: &Call, _: v1::SignOutRequest) -> Reply<v1::SignOutResponse> {
         self.commit(call, EndSignIn(call.own_sign_in()?)).await?;
         Ok(v1::SignOutResponse {})
     }

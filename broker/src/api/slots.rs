@@ -7,7 +7,8 @@ use countersign_proto::v1::{self, Reason, SlotState};
 
 use super::paging::Page;
 use super::workers::required_lease;
-use super::{Api, ApiError, Call, Reply, input, policy_of, token_hash};
+use super::{Api, ApiError, Call, Reply, input};
+use crate::keys::token_hash;
 use crate::ledger::{EndSlot, LogTime, MissSlots, Slot, SlotName, TakeSlot, tables};
 use crate::log::Committed;
 use crate::store::Order;
@@ -18,8 +19,7 @@ const MISSED_MAX: usize = 1000;
 const TIME_MAX: LogTime = LogTime(253_402_300_799_000);
 
 impl Api {
-    pub(super) async fn take_slot(&self, call: &Call, input: v1::TakeSlotRequest) -> Reply<v1::TakeSlotResponse> {
-        self.require_runner(call, "TakeSlot").await?;
+    pub async fn take_slot(&self, call: &Call, input: v1::TakeSlotRequest) -> Reply<v1::TakeSlotResponse> {
         if (1..CREDENTIAL_LENGTH_MIN).contains(&input.credential.len()) {
             return Err(ApiError::invalid("`credential` must be a random text of 32 characters or more"));
         }
@@ -37,8 +37,7 @@ impl Api {
         Ok(v1::TakeSlotResponse { held, slot: slot.map(Into::into), cursor: Some(cursor) })
     }
 
-    pub(super) async fn end_slot(&self, call: &Call, input: v1::EndSlotRequest) -> Reply<v1::EndSlotResponse> {
-        self.require_runner(call, "EndSlot").await?;
+    pub async fn end_slot(&self, call: &Call, input: v1::EndSlotRequest) -> Reply<v1::EndSlotResponse> {
         let state = input::known("state", input.state)?;
         if matches!(state, SlotState::Unspecified | SlotState::Running | SlotState::Queued) {
             return Err(ApiError::invalid("`state` must say how the slot ended"));
@@ -50,8 +49,7 @@ impl Api {
         Ok(v1::EndSlotResponse { slot: Some(answer.into()), cursor: Some(cursor) })
     }
 
-    pub(super) async fn miss_slots(&self, call: &Call, input: v1::MissSlotsRequest) -> Reply<v1::MissSlotsResponse> {
-        self.require_runner(call, "MissSlots").await?;
+    pub async fn miss_slots(&self, call: &Call, input: v1::MissSlotsRequest) -> Reply<v1::MissSlotsResponse> {
         if input.schedule_times.len() > MISSED_MAX {
             return Err(ApiError::new(Reason::TooLarge, format!("`schedule_times` is over the limit of {MISSED_MAX}")));
         }
@@ -68,7 +66,7 @@ impl Api {
         Ok(v1::MissSlotsResponse { recorded, cursor: Some(cursor) })
     }
 
-    pub(super) async fn list_slots(&self, call: &Call, input: v1::ListSlotsRequest) -> Reply<v1::ListSlotsResponse> {
+    pub async fn list_slots(&self, call: &Call, input: v1::ListSlotsRequest) -> Reply<v1::ListSlotsResponse> {
         let page = Page::new(input.page_size, &input.page_token, Order::Descending)?;
         let view = self.view_at(input.min_cursor).await?;
         let (agent, job) = (agent_filter(call, &input.agent), Some(&input.job).filter(|job| !job.is_empty()));
@@ -79,19 +77,10 @@ impl Api {
         Ok(v1::ListSlotsResponse { slots, next_page_token, cursor: Some(view.head.cursor()) })
     }
 
-    /// A run's credential has the runner's role, but must not start runs or say how its own ended.
-    pub(super) async fn require_runner(&self, call: &Call, rpc: &str) -> Reply<()> {
-        if call.run.is_none() {
-            return Ok(());
-        }
-        let error = ApiError::new(Reason::WrongRole, format!("a job's credential may not call {rpc}"));
-        Err(self.forbid(call, rpc, None, error).await)
-    }
-
     /// The agent's owner and its `notify`, for a job that names nobody.
     pub(super) fn policy_targets(&self, call: &Call) -> Reply<Vec<String>> {
         let (view, agent) = (self.log.view()?, &call.caller.name);
-        let policy = policy_of(&view)?;
+        let policy = view.policy()?;
         let owner = policy.owner_of(agent).map(|owner| format!("person:{owner}"));
         let targets: BTreeSet<_> = owner.into_iter().chain(policy.terms(agent, &[]).notify).collect();
         Ok(targets.into_iter().collect())

@@ -4,7 +4,8 @@ use countersign_proto::v1::{self, Cursor, Role};
 
 use super::admin::FREEZE;
 use super::paging::Page;
-use super::{Api, ApiError, Call, Reply, input, new_secret, token_hash};
+use super::{Api, ApiError, Call, Reply, input};
+use crate::keys::{new_secret, token_hash};
 use crate::ledger::{ChangeTokens, CreateToken, LogTime, Token, TokenChange, tables};
 use crate::log::Committed;
 use crate::store::Order;
@@ -12,7 +13,7 @@ use crate::store::Order;
 const LIFETIME_MAX: Duration = Duration::from_hours(100 * 365 * 24);
 
 impl Api {
-    pub(super) async fn who_am_i(&self, call: &Call, _: v1::WhoAmIRequest) -> Reply<v1::WhoAmIResponse> {
+    pub async fn who_am_i(&self, call: &Call, _: v1::WhoAmIRequest) -> Reply<v1::WhoAmIResponse> {
         let view = self.view_at(None).await?;
         let reason = view.head.frozen.as_ref().and_then(|frozen| frozen.reason.as_ref());
         Ok(v1::WhoAmIResponse {
@@ -28,11 +29,7 @@ impl Api {
         })
     }
 
-    pub(super) async fn create_token(
-        &self,
-        call: &Call,
-        input: v1::CreateTokenRequest,
-    ) -> Reply<v1::CreateTokenResponse> {
+    pub async fn create_token(&self, call: &Call, input: v1::CreateTokenRequest) -> Reply<v1::CreateTokenResponse> {
         let role = input::known("role", input.role)?;
         if role == Role::Unspecified {
             return Err(ApiError::invalid("`role` is required"));
@@ -50,7 +47,7 @@ impl Api {
         Ok(v1::CreateTokenResponse { secret, token: Some(present(answer, now)), cursor: Some(cursor) })
     }
 
-    pub(super) async fn list_tokens(&self, _: &Call, input: v1::ListTokensRequest) -> Reply<v1::ListTokensResponse> {
+    pub async fn list_tokens(&self, _: &Call, input: v1::ListTokensRequest) -> Reply<v1::ListTokensResponse> {
         let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
         let view = self.view_at(input.min_cursor).await?;
         let (tokens, next_page_token) =
@@ -58,20 +55,12 @@ impl Api {
         Ok(v1::ListTokensResponse { tokens, next_page_token, cursor: Some(view.head.cursor()) })
     }
 
-    pub(super) async fn revoke_token(
-        &self,
-        call: &Call,
-        input: v1::RevokeTokenRequest,
-    ) -> Reply<v1::RevokeTokenResponse> {
+    pub async fn revoke_token(&self, call: &Call, input: v1::RevokeTokenRequest) -> Reply<v1::RevokeTokenResponse> {
         let (tokens, cursor) = self.change_tokens(call, &input.id_or_name, TokenChange::Revoke).await?;
         Ok(v1::RevokeTokenResponse { tokens, cursor: Some(cursor) })
     }
 
-    pub(super) async fn confirm_token(
-        &self,
-        call: &Call,
-        input: v1::ConfirmTokenRequest,
-    ) -> Reply<v1::ConfirmTokenResponse> {
+    pub async fn confirm_token(&self, call: &Call, input: v1::ConfirmTokenRequest) -> Reply<v1::ConfirmTokenResponse> {
         let (tokens, cursor) = self.change_tokens(call, &input.id_or_name, TokenChange::Confirm).await?;
         Ok(v1::ConfirmTokenResponse { tokens, cursor: Some(cursor) })
     }

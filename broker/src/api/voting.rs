@@ -1,14 +1,14 @@
 use countersign_policy::Policy;
 use countersign_proto::v1::{self, Decision, Reason, Role, Scope};
 
-use super::sealed::GrantDescription;
 use super::{Api, ApiError, Call, Reply, input, judge, requests};
 use crate::keys::{Sealed, Sealing};
+use crate::ledger::GrantDescription;
 use crate::ledger::{CastVote, Identity, Request};
 use crate::log::{Committed, View};
 
 impl Api {
-    pub(super) async fn vote(&self, call: &Call, input: v1::VoteRequest) -> Reply<v1::VoteResponse> {
+    pub async fn vote(&self, call: &Call, input: v1::VoteRequest) -> Reply<v1::VoteResponse> {
         let id = self.request_id(&input.id).await?;
         let decision = input::known("decision", input.decision)?;
         let (scope, reason) = match (decision, input::known("scope", input.scope)?) {
@@ -37,7 +37,7 @@ impl Api {
             })
             .await;
         let Committed { answer: (result, request), cursor } = match committed {
-            Err(error) if is_stranger => return Err(self.forbid(call, "Vote", identity, error).await),
+            Err(error) if is_stranger => return Err(self.forbid(call, identity, error).await),
             committed => committed?,
         };
 

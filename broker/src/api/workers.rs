@@ -16,7 +16,7 @@ const LEASE_MAX: Duration = Duration::from_hours(1);
 const NAMED_LEASE_MAX: Duration = Duration::from_hours(30 * 24);
 
 impl Api {
-    pub(super) async fn record_delivery(
+    pub async fn record_delivery(
         &self,
         call: &Call,
         input: v1::RecordDeliveryRequest,
@@ -47,7 +47,7 @@ impl Api {
         Ok(v1::RecordDeliveryResponse { accepted, delivery: Some(delivery.into()), cursor: Some(cursor) })
     }
 
-    pub(super) async fn list_deliveries(
+    pub async fn list_deliveries(
         &self,
         call: &Call,
         input: v1::ListDeliveriesRequest,
@@ -65,7 +65,7 @@ impl Api {
         Ok(v1::ListDeliveriesResponse { deliveries, next_page_token, cursor: Some(view.head.cursor()) })
     }
 
-    pub(super) async fn hold_lease(&self, call: &Call, input: v1::HoldLeaseRequest) -> Reply<v1::HoldLeaseResponse> {
+    pub async fn hold_lease(&self, call: &Call, input: v1::HoldLeaseRequest) -> Reply<v1::HoldLeaseResponse> {
         let hold = HoldLease {
             name: input::required_label("name", &input.name)?,
             holder: input::required_label("holder", &input.holder)?,

@@ -3,9 +3,9 @@
 use countersign_proto::v1::{Cursor, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
-use super::events::event;
-use super::{Applied, Ledger, LogTime, Stage, VERSION, tables};
-use crate::keys::{Digest, Digests, KeyId, Sealed, Sha256};
+use super::events::{Actor, event};
+use super::{Applied, Freeze, Frozen, Ledger, LogTime, Stage, VERSION, tables};
+use crate::keys::{KeyId, Sha256};
 use crate::store::{Read, StoreError};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,11 +36,6 @@ pub struct Head {
     pub is_recovering: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Frozen {
-    pub reason: Option<Sealed>,
-}
-
 impl Head {
     pub fn read(tables: &impl Read) -> Result<Self, StoreError> {
         match tables::HEAD.get(tables, ())?.unwrap_or_default() {
@@ -51,84 +46,6 @@ impl Head {
 
     pub fn cursor(&self) -> Cursor {
         Cursor { epoch: self.epoch, sequence: self.sequence }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StoredPolicy {
-    pub digest: Digest,
-    /// Sealed, since rules quote commands. Bound to `digest`.
-    pub text: Sealed,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ActivatePolicy {
-    pub digests: Digests,
-    pub text: Sealed,
-}
-
-impl ActivatePolicy {
-    /// Answers the generation now in force.
-    pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<u64> {
-        if !tables::POLICY.get(ledger.tables, ())?.is_some_and(|active| self.digests.contains(&active.digest)) {
-            tables::POLICY.put(ledger.tables, (), &StoredPolicy { digest: self.digests.current, text: self.text })?;
-            ledger.head.policy_generation += 1;
-            ledger.record(event(EventKind::PolicyActivated))?;
-        }
-        Ok(ledger.head.policy_generation)
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Freeze(pub Frozen);
-
-impl Freeze {
-    pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        ledger.head.last_freeze = ledger.head.position;
-        if ledger.head.frozen.is_none() {
-            ledger.head.frozen = Some(self.0);
-            ledger.record(event(EventKind::Frozen))?;
-        }
-        Ok(())
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Unfreeze {
-    /// The position that its broker had seen. One that was cut off can log it much later.
-    pub seen: u64,
-}
-
-impl Unfreeze {
-    pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        if self.seen < ledger.head.last_freeze {
-            return Err(super::Rejection::Conflict("someone has frozen the broker again since").into());
-        }
-        ledger.head.is_recovering = false;
-        if ledger.head.frozen.take().is_some() {
-            ledger.record(event(EventKind::Unfrozen))?;
-        }
-        Ok(())
-    }
-}
-
-/// The audit record of a call that its caller may not make.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Forbidden {
-    pub call: String,
-    pub identity: Option<super::Identity>,
-}
-
-impl Forbidden {
-    pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        let asker = ledger.origin.caller.as_ref().filter(|caller| caller.is_asker());
-        Ok(ledger.record(Event {
-            agent: asker.map(|caller| caller.name.clone()).unwrap_or_default(),
-            subject: self.call,
-            identity: self.identity.as_ref().map(Into::into),
-            gateway: self.identity.map(|identity| identity.gateway).unwrap_or_default(),
-            ..event(EventKind::Forbidden)
-        })?)
     }
 }
 
@@ -151,7 +68,7 @@ impl BeginEpoch {
         Freeze(Frozen { reason: None }).apply(ledger)?;
         for number in tables::OPEN.all(ledger.tables, ())? {
             let mut request = tables::REQUESTS.require(ledger.tables, number)?;
-            ledger.advance(&mut request, Stage::Expired, Event::default())?;
+            ledger.advance(&mut request, Stage::Expired, Actor::default())?;
         }
         for grant in tables::GRANTS.all(ledger.tables, ())? {
             ledger.end_grant(grant.id.number, EventKind::GrantRevoked, "")?;

@@ -1,10 +1,10 @@
 //! The audit trail: each event names the hash of the one before.
 
-use countersign_proto::v1::{Event, EventKind};
+use countersign_proto::v1::{Event, EventKind, Scope};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Asker, Ledger, LogTime, Request, SlotName, tables};
+use super::{Asker, Identity, Ledger, LogTime, Request, SlotName, tables};
 use crate::keys::Sha256;
 use crate::store::{Order, Read, StoreError};
 
@@ -23,6 +23,31 @@ pub(super) enum Companion {
     Request(u64),
     Card,
     Slot(SlotName),
+}
+
+/// Who caused an event. The default is time, or the broker itself.
+#[derive(Default)]
+pub(super) struct Actor {
+    pub name: String,
+    /// The chat account and the scope of a vote.
+    pub identity: Option<Identity>,
+    pub scope: Scope,
+}
+
+impl Actor {
+    pub fn named(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    pub fn sign(self, event: Event) -> Event {
+        Event {
+            actor: self.name,
+            identity: self.identity.as_ref().map(Into::into),
+            gateway: self.identity.map(|identity| identity.gateway).unwrap_or_default(),
+            scope: self.scope.into(),
+            ..event
+        }
+    }
 }
 
 impl StoredEvent {

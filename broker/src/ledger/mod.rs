@@ -1,61 +1,30 @@
 //! The rules of a request's life. The ledger reads no clock, random source or file: whatever those
 //! decide is in the entry, so every store that is fed one log ends the same.
 
-mod activity;
-mod claim;
+mod access;
 mod command;
 mod control;
 mod deliveries;
 mod events;
-mod grants;
-mod id;
-mod jobs;
-mod leases;
-mod lifecycle;
-mod overdue;
-mod refused_cards;
 mod rejection;
-mod request;
-mod runs;
-mod sessions;
-mod sign_ins;
-mod slots;
-mod submit;
+mod requests;
+mod schedules;
 pub mod tables;
-mod terms;
 mod tick;
 mod time;
-mod tokens;
-mod vote;
 
 use countersign_proto::v1::Role;
 
-pub use self::activity::{Activity, RecordActivity};
-pub use self::claim::{Cancel, Claim, Grounds, Report};
+pub use self::access::*;
 pub use self::command::{Caller, Command, Entry, EntryError, Op, Operation, Origin, Output, Vouched};
-pub use self::control::{
-    ActivatePolicy, Barrier, BeginEpoch, Forbidden, Freeze, Frozen, Head, RaiseVersion, RegisterKey, StoredPolicy,
-    Unfreeze,
-};
-pub use self::deliveries::{Delivery, RecordDelivery};
+pub use self::control::{Barrier, BeginEpoch, Head, RaiseVersion, RegisterKey};
+pub use self::deliveries::*;
 pub use self::events::StoredEvent;
-pub use self::grants::{Grant, RevokeGrant};
-pub use self::id::RequestId;
-pub use self::jobs::{DeclareJobs, Job, JobSpec, TriggerJob};
-pub use self::leases::HoldLease;
-pub use self::lifecycle::Backlog;
 pub use self::rejection::Rejection;
-pub use self::request::{Asker, Fingerprint, IdempotencyKey, Identity, Outcome, Request, Stage, Vote};
-pub use self::runs::ANY_SITE;
-pub use self::sessions::{EndSession, ResetSession, Seen, SetYolo};
-pub use self::sign_ins::{EndSignIn, SignIn, StartSignIn};
-pub use self::slots::{EndSlot, MissSlots, Slot, SlotName, TakeSlot};
-pub use self::submit::{AllowedByRule, Asking, Handling, Hold, KeyDigests, Ruling, Submit, Submitted};
-pub use self::terms::{Escalation, Requirement, Terms};
+pub use self::requests::*;
+pub use self::schedules::*;
 pub use self::tick::Tick;
 pub use self::time::{LogTime, Millis};
-pub use self::tokens::{ChangeTokens, CreateToken, DeclareToken, Token, TokenChange, TokenSource};
-pub use self::vote::CastVote;
 use crate::store::{Batch, StoreError};
 
 /// The behaviour that this code implements. See [`RaiseVersion`].

@@ -2,9 +2,9 @@
 //! format: add fields at the end with `#[serde(default)]`, and never reuse a tag. The cluster's log
 //! has `M`, `N` and `P` on the state shelf.
 
-use super::leases::Lease;
-use super::lifecycle::Load;
-use super::sessions::Session;
+use super::access::Session;
+use super::deliveries::Lease;
+use super::requests::{Load, RefusedCards};
 use super::tick::Due;
 use super::{Delivery, Grant, Head, Job, LogTime, Request, Slot, SlotName, StoredEvent, StoredPolicy, Token};
 use crate::keys::Sealed;
@@ -25,7 +25,7 @@ pub(super) static REJOIN: Table<u64> = Table::new(Shelf::State, b'R');
 /// By agent.
 pub(super) static LOAD: Table<Load> = Table::new(Shelf::State, b'L');
 /// By agent.
-pub(super) static REFUSED_CARDS: Table<super::refused_cards::RefusedCards> = Table::new(Shelf::State, b'F');
+pub(super) static REFUSED_CARDS: Table<RefusedCards> = Table::new(Shelf::State, b'F');
 /// By agent and session.
 pub(super) static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
 /// By the number of the request that left it.

@@ -38,6 +38,8 @@ pub enum LogError {
     Stopped,
     #[error("the broker is catching up, or cut off from its cluster")]
     NotCurrent,
+    #[error("no policy is in force")]
+    NoPolicy,
     #[error(transparent)]
     Rejected(#[from] Rejection),
 }

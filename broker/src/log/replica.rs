@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use opentelemetry::metrics::Histogram;
 use tokio::sync::watch;
 
 use super::view::Standing;
@@ -31,4 +32,15 @@ impl Drop for Replica {
     fn drop(&mut self) {
         self.views.send_replace(None);
     }
+}
+
+pub fn commit_duration() -> Histogram<f64> {
+    let bounds = vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
+    let about = "Time to apply a batch of commands and put it on disk";
+    opentelemetry::global::meter("countersign")
+        .f64_histogram("countersign.commit.duration")
+        .with_unit("s")
+        .with_description(about)
+        .with_boundaries(bounds)
+        .build()
 }

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 use boot_time::Instant;
 use countersign_policy::Policy;
 
+use super::LogError;
 use crate::keys::{Keyring, Sealing};
 use crate::ledger::{Head, LogTime, tables};
 use crate::store::{Snapshot, Store, StoreError};
@@ -42,6 +43,10 @@ impl View {
             None => view.policy_text(keys)?.and_then(|text| Policy::parse("policy", &text).ok()).map(Arc::new),
         };
         Ok(view)
+    }
+
+    pub fn policy(&self) -> Result<&Policy, LogError> {
+        self.policy.as_deref().ok_or(LogError::NoPolicy)
     }
 
     pub fn policy_text(&self, keys: &Keyring) -> Result<Option<String>, StoreError> {

@@ -17,7 +17,7 @@ impl Writer {
     /// Blocks until the log is stopped, or a commit fails. After a failure nothing is known of the
     /// file, so the broker must end.
     pub fn run_alone(self) -> Result<(), StoreError> {
-        let (store, durations) = (&self.replica.store, crate::telemetry::commit_duration());
+        let (store, durations) = (&self.replica.store, crate::log::replica::commit_duration());
         let mut journal = store.journal()?;
         loop {
             let rest_at = journal.is_in_use().then(|| Instant::now() + REST_AFTER);

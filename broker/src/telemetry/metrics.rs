@@ -21,17 +21,6 @@ fn meter() -> Meter {
     opentelemetry::global::meter("countersign")
 }
 
-pub fn commit_duration() -> Histogram<f64> {
-    let bounds = vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
-    let about = "Time to apply a batch of commands and put it on disk";
-    meter()
-        .f64_histogram("countersign.commit.duration")
-        .with_unit("s")
-        .with_description(about)
-        .with_boundaries(bounds)
-        .build()
-}
-
 /// Sets up the gauges. `published` is `None` without NATS.
 pub fn measure(log: &Log, published: Option<Arc<AtomicU64>>) {
     let gauge = |name, unit, about, read: Reading| {

@@ -7,5 +7,5 @@ mod narrate;
 mod spans;
 
 pub(crate) use self::events::follow;
-pub(crate) use self::metrics::{commit_duration, measure};
+pub(crate) use self::metrics::measure;
 pub use self::spans::{Span, trace_with};

@@ -72,7 +72,7 @@ impl Applier {
     }
 
     pub fn run(mut self, mut deliveries: Receiver<Delivered>) -> Result<(), ClusterError> {
-        let (mut batch, durations) = (Vec::new(), crate::telemetry::commit_duration());
+        let (mut batch, durations) = (Vec::new(), crate::log::replica::commit_duration());
         let mut journal = self.replica.store.journal()?;
         while deliveries.blocking_recv_many(&mut batch, READ_AHEAD) > 0 {
             let start = Instant::now();

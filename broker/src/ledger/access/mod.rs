@@ -1,0 +1,16 @@
+//! Who may call, and what is permitted or refused without a new card.
+
+mod freeze;
+mod grants;
+mod policy;
+mod sessions;
+mod sign_ins;
+mod tokens;
+
+pub use self::freeze::{Freeze, Frozen, Unfreeze};
+pub use self::grants::{Grant, RevokeGrant};
+pub use self::policy::{ActivatePolicy, StoredPolicy};
+pub(super) use self::sessions::Session;
+pub use self::sessions::{EndSession, ResetSession, Seen, SetYolo};
+pub use self::sign_ins::{EndSignIn, SignIn, StartSignIn};
+pub use self::tokens::{ChangeTokens, CreateToken, DeclareToken, Forbidden, Token, TokenChange, TokenSource};

@@ -1,0 +1,94 @@
+//! What an asker does with its request: spend it, report on it, or withdraw it.
+
+use countersign_proto::v1::{Cause, Event, EventKind};
+use serde::{Deserialize, Serialize};
+
+use crate::keys::{Digests, Sealed, Sha256};
+use crate::ledger::{Applied, Ledger, Outcome, Rejection, Request, RequestId, Ruling, Stage, Terms};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub id: RequestId,
+    pub action: Digests,
+    pub attempt: Sha256,
+    /// The action, judged again.
+    pub ruling: Ruling<Terms>,
+    /// For the request to keep if it is now refused. `None` if they are the ones that it has.
+    pub grounds: Option<Grounds>,
+}
+
+/// The rules behind a ruling, and the brief with what they say.
+pub type Grounds = (Vec<String>, Sealed);
+
+impl Claim {
+    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Request> {
+        let mut request = ledger.request(self.id)?;
+        if !self.action.contains(&request.fingerprint.action) {
+            return Err(Rejection::ActionChanged.into());
+        }
+        let bar = match &self.ruling {
+            Ruling::Refuse(cause) => Some(*cause),
+            _ if ledger.head.frozen.is_some() => Some(Cause::Frozen),
+            Ruling::Ask(terms) if !terms.are_met_by(&request.votes) => Some(Cause::Rule),
+            Ruling::Ask(_) | Ruling::Allow(_) => None,
+        };
+        match (request.stage, bar) {
+            (Stage::Approved { .. }, None) => {
+                ledger.advance_as_caller(&mut request, Stage::Claimed { attempt: self.attempt })?;
+                Ok(request)
+            }
+            (Stage::Approved { .. }, Some(cause)) => {
+                if let Some(grounds) = self.grounds {
+                    (request.rules, request.brief) = grounds;
+                }
+                ledger.advance_as_caller(&mut request, Stage::Refused(cause))?;
+                Err(Rejection::NotApproved(Box::new(request)).into())
+            }
+            // The first reply may have been lost, so the same attempt again is not an error.
+            (Stage::Claimed { attempt }, None) if attempt == self.attempt && request.outcome.is_none() => Ok(request),
+            (Stage::Claimed { .. } | Stage::Allowed(_), _) => Err(Rejection::Spent.into()),
+            _ => Err(Rejection::NotApproved(Box::new(request)).into()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub id: RequestId,
+    pub attempt: Sha256,
+    pub outcome: Outcome,
+}
+
+impl Report {
+    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Request> {
+        let mut request = ledger.request(self.id)?;
+        match request.stage {
+            Stage::Allowed(_) => {}
+            Stage::Claimed { attempt } if attempt == self.attempt => {}
+            Stage::Claimed { .. } => return Err(Rejection::Conflict("only the attempt that claimed may report").into()),
+            _ => return Err(Rejection::Conflict("this request permitted nothing, so it has no outcome").into()),
+        }
+        if request.outcome.is_none() {
+            let outcome = if self.outcome.succeeded { "succeeded" } else { "failed" }.into();
+            request.outcome = Some(self.outcome);
+            ledger.save(&request)?;
+            ledger.record(Event { outcome, ..request.event(EventKind::Reported) })?;
+        }
+        Ok(request)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cancel {
+    pub id: RequestId,
+}
+
+impl Cancel {
+    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Request> {
+        let mut request = ledger.request(self.id)?;
+        if request.stage.state().is_open() {
+            ledger.advance_as_caller(&mut request, Stage::Cancelled)?;
+        }
+        Ok(request)
+    }
+}

@@ -1,0 +1,268 @@
+//! What becomes of an asking, given policy's ruling and what people have said before.
+
+use countersign_proto::v1::{Basis, Cause, Event, EventKind};
+use serde::{Deserialize, Serialize};
+
+use crate::keys::{Digests, Sealed, Sha256};
+use crate::ledger::events::Companion;
+use crate::ledger::{
+    Applied, Asker, Fingerprint, IdempotencyKey, Ledger, LogTime, Millis, Rejection, Request, RequestId, Stage, Terms,
+    tables,
+};
+use crate::store::{Read, StoreError};
+
+/// Past this many, a caller that rejoins is not remembered by its key. It can still rejoin.
+const KEYS_PER_REQUEST_MAX: usize = 32;
+
+/// Who asks for what.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Asking {
+    pub asker: Asker,
+    pub tool: String,
+    pub rules: Vec<String>,
+    pub card: Sealed,
+    pub card_hash: Sha256,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submit {
+    pub asking: Asking,
+    pub action: Digests,
+    pub brief: Sealed,
+    pub ruling: Ruling<Hold>,
+    pub key: Option<KeyDigests>,
+    pub id_salt: u32,
+}
+
+/// Policy's answer, with what the ledger needs to know about an `ask`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Ruling<T> {
+    Allow(Basis),
+    Ask(Box<T>),
+    Refuse(Cause),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hold {
+    pub terms: Terms,
+    pub asked: Digests,
+    pub reach: Digests,
+    pub handling: Handling,
+    pub timeout: Millis,
+    pub bypassable: bool,
+    pub breaker: u32,
+    pub pending_limit: u32,
+    /// Replaces `timeout` for a request that is asked ahead of its slot.
+    pub answer_by: Option<LogTime>,
+}
+
+/// What the asker's context does about an `ask`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Handling {
+    Wait,
+    Defer,
+    Refuse,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyDigests {
+    pub order: u64,
+    pub digests: Digests,
+}
+
+impl KeyDigests {
+    /// The number of the request that this key names.
+    pub fn find(&self, tables: &impl Read) -> Result<Option<u64>, StoreError> {
+        self.digests
+            .iter()
+            .find_map(|digest| tables::KEYS.get(tables, (self.order, digest.mac)).transpose())
+            .transpose()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Submitted {
+    /// `None` if rules alone allowed it.
+    pub request: Option<Request>,
+    pub permitted: bool,
+    pub deferred: bool,
+}
+
+/// The answer that needs no new card.
+enum Standing {
+    Allowed(Basis, Option<RequestId>),
+    Refused(Cause),
+}
+
+impl Submit {
+    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Submitted> {
+        let submitted = self.answer(ledger)?;
+        ledger.note_in_run(&submitted)?;
+        Ok(submitted)
+    }
+
+    fn answer(self, ledger: &mut Ledger<'_, '_>) -> Applied<Submitted> {
+        let standing = self.standing(ledger)?;
+        if let Some(number) = self.key.as_ref().map(|key| key.find(ledger.tables)).transpose()?.flatten() {
+            return self.replay(ledger.request_numbered(number)?, standing);
+        }
+        let hold = match (&self.ruling, ledger.head.frozen.is_some()) {
+            (Ruling::Ask(hold), false) => Some(hold),
+            _ => None,
+        };
+        let open = if hold.is_some() { self.open_twin(ledger)? } else { None };
+
+        let (stage, grant) = match (open, standing, hold) {
+            // An approval that exists is spent first, or it would be left over for another run.
+            (Some(open), ..) if !open.stage.is_pending() => return self.rejoin(ledger, open),
+            (_, Some(Standing::Allowed(Basis::Rule, _)), _) => {
+                AllowedByRule(self.asking).apply(ledger)?;
+                return Ok(Submitted { request: None, permitted: true, deferred: false });
+            }
+            (_, Some(Standing::Allowed(basis, grant)), _) => (Stage::Allowed(basis), grant),
+            (_, Some(Standing::Refused(cause)), _) => (Stage::Refused(cause), None),
+            (Some(open), None, Some(hold)) if hold.handling != Handling::Refuse => return self.rejoin(ledger, open),
+            (_, None, Some(hold)) => (hold.first_stage(ledger, &self.asking.asker)?, None),
+            (_, None, None) => (Stage::Refused(Cause::Rule), None),
+        };
+        self.create(ledger, stage, grant)
+    }
+
+    fn standing(&self, ledger: &Ledger<'_, '_>) -> Result<Option<Standing>, StoreError> {
+        let asker = &self.asking.asker;
+        let hold = match &self.ruling {
+            Ruling::Refuse(cause) => return Ok(Some(Standing::Refused(*cause))),
+            _ if ledger.head.frozen.is_some() => return Ok(Some(Standing::Refused(Cause::Frozen))),
+            Ruling::Allow(basis) => return Ok(Some(Standing::Allowed(*basis, None))),
+            Ruling::Ask(hold) => hold,
+        };
+        let session = ledger.session(&asker.agent, &asker.session)?;
+        // A denial after the yolo began is the later word.
+        if session.has_denied(&hold.asked) {
+            return Ok(Some(Standing::Refused(Cause::Repeated)));
+        }
+        if hold.bypassable && session.yolo_setter().is_some_and(|person| hold.terms.are_met_by_one(person)) {
+            return Ok(Some(Standing::Allowed(Basis::Yolo, None)));
+        }
+        if let Some(grant) = ledger.grant_covering(asker, hold)? {
+            return Ok(Some(Standing::Allowed(Basis::Grant, Some(grant))));
+        }
+        Ok(session.has_tripped(hold.breaker).then_some(Standing::Refused(Cause::Repeated)))
+    }
+
+    fn replay(&self, request: Request, standing: Option<Standing>) -> Applied<Submitted> {
+        if !self.action.contains(&request.fingerprint.action) || request.asker.session != self.asking.asker.session {
+            return Err(Rejection::KeyReused.into());
+        }
+        // An old key must not outlive the grant or bypass that allowed its request.
+        let permitted = matches!((request.stage, standing), (Stage::Allowed(_), Some(Standing::Allowed(..))));
+        Ok(Submitted { permitted, deferred: self.defers(&request), request: Some(request) })
+    }
+
+    /// The open request for the same action by the same agent in the same session.
+    fn open_twin(&self, ledger: &mut Ledger<'_, '_>) -> Result<Option<Request>, StoreError> {
+        let Asker { agent, session, .. } = &self.asking.asker;
+        let mut pending = None;
+        for digest in self.action.iter().filter(|_| !session.is_empty()) {
+            for number in tables::REJOIN.all(ledger.tables, (agent, session, digest.mac))? {
+                let request = ledger.request_numbered(number)?;
+                match request.stage {
+                    Stage::Approved { .. } => return Ok(Some(request)),
+                    Stage::Pending { .. } => pending = pending.or(Some(request)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(pending)
+    }
+
+    fn rejoin(&self, ledger: &mut Ledger<'_, '_>, mut request: Request) -> Applied<Submitted> {
+        if request.keys.len() < KEYS_PER_REQUEST_MAX {
+            self.remember_key(ledger, &mut request)?;
+            ledger.save(&request)?;
+        }
+        ledger.record(request.event(EventKind::Rejoined))?;
+        Ok(Submitted { permitted: false, deferred: self.defers(&request), request: Some(request) })
+    }
+
+    fn create(self, ledger: &mut Ledger<'_, '_>, stage: Stage, grant: Option<RequestId>) -> Applied<Submitted> {
+        let id = RequestId::new(ledger.head.sequence + 1, self.id_salt);
+        let hold = if let (Ruling::Ask(hold), true) = (&self.ruling, stage.is_pending()) { Some(hold) } else { None };
+        let mut request = Request {
+            id,
+            asker: self.asking.asker.clone(),
+            tool: self.asking.tool.clone(),
+            fingerprint: Fingerprint {
+                action: self.action.current,
+                card: self.asking.card_hash,
+                asked: hold.map(|hold| hold.asked.current),
+                reach: hold.map(|hold| hold.reach.current),
+            },
+            brief: self.brief.clone(),
+            rules: self.asking.rules.clone(),
+            terms: hold.map(|hold| hold.terms.clone()),
+            stage,
+            created: ledger.now,
+            ended: None,
+            votes: Vec::new(),
+            was_approved: false,
+            grant,
+            outcome: None,
+            keys: Vec::new(),
+            policy_generation: ledger.head.policy_generation,
+            traceparent: ledger.origin.traceparent.clone(),
+            cancelled_by: String::new(),
+        };
+        self.remember_key(ledger, &mut request)?;
+        let keeps_card = !matches!(stage, Stage::Refused(_))
+            || ledger.keeps_refused_card(&request.asker.agent, &self.asking.card)?;
+        ledger.begin(&mut request, keeps_card.then_some(&self.asking.card))?;
+        let permitted = matches!(stage, Stage::Allowed(_));
+        Ok(Submitted { permitted, deferred: self.defers(&request), request: Some(request) })
+    }
+
+    fn remember_key(&self, ledger: &mut Ledger<'_, '_>, request: &mut Request) -> Result<(), StoreError> {
+        let Some(KeyDigests { order, digests }) = &self.key else { return Ok(()) };
+        request.keys.push(IdempotencyKey { order: *order, digest: digests.current });
+        tables::KEYS.put(ledger.tables, (*order, digests.current.mac), &request.id.number)
+    }
+
+    fn defers(&self, request: &Request) -> bool {
+        request.stage.is_pending() && !matches!(&self.ruling, Ruling::Ask(hold) if hold.handling == Handling::Wait)
+    }
+}
+
+impl Hold {
+    fn first_stage(&self, ledger: &Ledger<'_, '_>, asker: &Asker) -> Result<Stage, StoreError> {
+        let load = tables::LOAD.get(ledger.tables, &asker.agent)?.unwrap_or_default();
+        Ok(if self.handling == Handling::Refuse {
+            Stage::Refused(Cause::Unattended)
+        } else if !self.terms.can_be_met() {
+            Stage::Refused(Cause::Undeliverable)
+        } else if load.is_at(self.pending_limit, ledger.now) {
+            Stage::Refused(Cause::Limit)
+        } else {
+            Stage::Pending { deadline: self.answer_by.unwrap_or(ledger.now + self.timeout) }
+        })
+    }
+}
+
+/// The audit record of an action that rules alone allowed. The asker may have been answered already.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AllowedByRule(pub Asking);
+
+impl AllowedByRule {
+    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
+        let Asking { asker, tool, rules, card, card_hash } = self.0;
+        tables::CARDS.put(ledger.tables, ledger.head.sequence + 1, &card)?;
+        let event = Event {
+            actor: asker.agent.clone(),
+            tool,
+            rules,
+            basis: Basis::Rule.into(),
+            card_hash: card_hash.0.to_vec(),
+            ..asker.event(EventKind::Allowed)
+        };
+        Ok(ledger.append(event, Some(Companion::Card))?)
+    }
+}

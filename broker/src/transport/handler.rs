@@ -1,0 +1,121 @@
+//! Where every HTTP request comes in, and where a call shows its token.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{Extensions, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use countersign_proto::v1::Reason;
+use countersign_proto::v1::approval_service_server::ApprovalServiceServer;
+use countersign_proto::{REASON_METADATA, Word};
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use tonic::{Code, Status};
+use tower::{Service, ServiceExt};
+
+use super::intake::{Intake, Room};
+use super::router::{message_bytes_max, no_such_call, router};
+use super::services::Grpc;
+use crate::api::Api;
+use crate::auth::{Authenticator, Call};
+use crate::rpc::{ApiError, Reply, Rpc};
+
+#[derive(Clone)]
+pub struct Handler {
+    guard: Arc<Guard>,
+    /// Nearly all calls are these, so they skip the router.
+    approvals: ApprovalServiceServer<Grpc>,
+    router: Router,
+}
+
+/// Decides which calls reach a handler.
+pub struct Guard {
+    api: Arc<Api>,
+    authenticator: Authenticator,
+    intake: Arc<Intake>,
+}
+
+impl Handler {
+    /// The API, and `pages` beside it.
+    pub fn new(guard: &Arc<Guard>, pages: Router) -> Self {
+        let approvals = ApprovalServiceServer::new(Grpc(guard.api.clone()));
+        let approvals = approvals.max_decoding_message_size(message_bytes_max(&guard.api));
+        Self { router: router(&guard.api, guard.clone()).merge(pages).with_state(()), guard: guard.clone(), approvals }
+    }
+}
+
+impl hyper::service::Service<Request<Incoming>> for Handler {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        if request.uri().path().starts_with("/countersign.v1.ApprovalService/") {
+            Box::pin(self.guard.clone().pass(request.map(Body::new), self.approvals.clone()))
+        } else {
+            Box::pin(self.router.clone().oneshot(request))
+        }
+    }
+}
+
+pub(super) async fn require_token(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> impl IntoResponse {
+    guard.pass(request, next).await
+}
+
+impl Guard {
+    pub fn new(api: Arc<Api>, authenticator: Authenticator) -> Arc<Self> {
+        Arc::new(Self { intake: Intake::new(message_bytes_max(&api)), api, authenticator })
+    }
+
+    async fn pass<S>(self: Arc<Self>, mut request: Request, mut next: S) -> Result<Response, Infallible>
+    where
+        S: Service<Request, Response: IntoResponse, Error = Infallible>,
+    {
+        let Some(rpc) = Rpc::at(request.uri().path()) else { return Ok(no_such_call(request).await) };
+        Ok(match self.admit(rpc, &mut request).await {
+            Ok(_room) => blame_undecodable(next.ready().await?.call(request).await?.into_response()),
+            Err(error) if is_grpc(&request) => Status::from(error).into_http(),
+            Err(error) if error.reason == Reason::Unauthenticated => {
+                ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
+            }
+            Err(error) => error.into_response(),
+        })
+    }
+
+    /// The token comes before the body, so a stranger cannot make the broker buffer one.
+    async fn admit(&self, rpc: &'static Rpc, request: &mut Request) -> Reply<Option<Room>> {
+        let body = std::mem::take(request.body_mut());
+        let (is_json, headers) = (request.uri().path().starts_with("/v1/"), request.headers());
+        let call = self.authenticator.authenticate(headers, rpc).await;
+        let call = call.inspect_err(|error| tracing::info!(reason = error.reason.word(), "a call was turned away"))?;
+        if let Err(error) = call.authorize() {
+            return Err(Box::pin(self.api.forbid(&call, None, error)).await);
+        }
+        let (body, room) = self.intake.read(&call, is_json, headers, body).await?;
+        *request.body_mut() = body;
+        request.extensions_mut().insert(call);
+        Ok(room)
+    }
+}
+
+/// tonic calls a message that it cannot decode an internal error. The broker's own have a reason.
+fn blame_undecodable(response: Response) -> Response {
+    match Status::from_header_map(response.headers()) {
+        Some(status) if status.code() == Code::Internal && !status.metadata().contains_key(REASON_METADATA) => {
+            Status::from(ApiError::invalid(status.message())).into_http()
+        }
+        _ => response,
+    }
+}
+
+pub(super) fn call_of(extensions: &mut Extensions) -> Reply<Call> {
+    extensions.remove().ok_or_else(|| ApiError::new(Reason::Unauthenticated, "this call was not authenticated"))
+}
+
+pub(super) fn is_grpc(request: &Request) -> bool {
+    request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}

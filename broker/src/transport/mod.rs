@@ -1,0 +1,12 @@
+//! From a socket to a handler: connections, HTTP, gRPC and JSON, and what a caller may hold while it is served.
+
+mod coalesce;
+mod handler;
+mod intake;
+mod listener;
+mod router;
+mod services;
+mod spans;
+
+pub use self::handler::{Guard, Handler};
+pub use self::listener::{ListenError, Listener, in_process};

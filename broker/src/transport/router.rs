@@ -1,0 +1,127 @@
+//! The router: gRPC and JSON behind one check of the token, and the health checks beside them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use countersign_proto::DESCRIPTORS;
+use countersign_proto::v1::Reason;
+use countersign_proto::v1::admin_service_server::AdminServiceServer;
+use countersign_proto::v1::operations_service_server::OperationsServiceServer;
+use countersign_proto::v1::worker_service_server::WorkerServiceServer;
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+use tonic::Status;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use super::handler::{Guard, call_of, is_grpc, require_token};
+use super::services::{Grpc, admin_json, approval_json, operations_json, worker_json};
+use crate::api::Api;
+use crate::policy_file::POLICY_BYTES_MAX;
+use crate::rpc::{ApiError, Reply};
+
+/// For health checks and reflection, whose messages hold one name.
+const NAME_BYTES_MAX: usize = 1024;
+
+pub fn router(api: &Arc<Api>, guard: Arc<Guard>) -> Router {
+    let (grpc, bytes_max) = (Grpc(api.clone()), message_bytes_max(api));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let mut services = Routes::new(AdminServiceServer::new(grpc.clone()).max_decoding_message_size(bytes_max))
+        .add_service(OperationsServiceServer::new(grpc.clone()))
+        .add_service(WorkerServiceServer::new(grpc));
+    match (reflection().build_v1(), reflection().build_v1alpha()) {
+        (Ok(v1), Ok(v1alpha)) => {
+            services = services
+                .add_service(v1.max_decoding_message_size(NAME_BYTES_MAX))
+                .add_service(v1alpha.max_decoding_message_size(NAME_BYTES_MAX));
+        }
+        (Err(error), _) | (_, Err(error)) => tracing::error!("reflection is off: {error}"),
+    }
+    let json = approval_json()
+        .merge(admin_json())
+        .merge(worker_json())
+        .merge(operations_json())
+        .route("/v1/Watch", post(watch_json));
+
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let health = Router::new()
+        .route_service("/grpc.health.v1.Health/{*method}", health.max_decoding_message_size(NAME_BYTES_MAX))
+        .route_layer(middleware::from_fn_with_state((api.clone(), reporter), report_health));
+    services
+        .into_axum_router()
+        .merge(json.with_state(api.clone()))
+        .route_layer(middleware::from_fn_with_state(guard, require_token))
+        .merge(health)
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness).with_state(api.clone()))
+        .fallback(no_such_call)
+}
+
+/// Room for the largest action or policy with the other fields beside it, and for one that is
+/// a little too large to be refused by the limit's name.
+pub fn message_bytes_max(api: &Api) -> usize {
+    api.settings.limits.action_bytes + POLICY_BYTES_MAX + (64 << 10)
+}
+
+/// An empty body is the empty message. The intake has bounded it.
+pub async fn json_input<T: DeserializeOwned + Default>(request: Request) -> Reply<T> {
+    let body = axum::body::to_bytes(request.into_body(), usize::MAX).await.map_err(ApiError::invalid)?;
+    match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body) {
+        [] => Ok(T::default()),
+        json => {
+            serde_json::from_slice(json).map_err(|error| ApiError::invalid(format!("the body is not valid: {error}")))
+        }
+    }
+}
+
+/// One JSON object a line. An error ends the stream as `{"error": ...}`.
+async fn watch_json(State(api): State<Arc<Api>>, mut request: Request) -> Reply<Response> {
+    let call = call_of(request.extensions_mut())?;
+    let input = json_input(request).await?;
+    let lines = api.watch(call, input).await?.map(|batch| {
+        let json = batch.and_then(|batch| serde_json::to_string(&batch).map_err(ApiError::internal));
+        Ok::<_, Infallible>(
+            json.unwrap_or_else(|error| serde_json::json!({ "error": error.to_json() }).to_string()) + "\n",
+        )
+    });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+fn is_ready(api: &Api) -> bool {
+    !api.stopping.is_cancelled() && api.log.view().is_ok_and(|view| view.policy.is_some())
+}
+
+async fn report_health(
+    State((api, reporter)): State<(Arc<Api>, HealthReporter)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    reporter
+        .set_service_status("", if is_ready(&api) { ServingStatus::Serving } else { ServingStatus::NotServing })
+        .await;
+    next.run(request).await
+}
+
+async fn readiness(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
+    if is_ready(&api) { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
+}
+
+pub async fn no_such_call(request: Request) -> Response {
+    if is_grpc(&request) {
+        return Status::unimplemented("this broker has no such call").into_http();
+    }
+    ApiError::new(Reason::NotFound, "there is no such route; calls are POST /v1/<Call>, such as /v1/Submit")
+        .into_response()
+}

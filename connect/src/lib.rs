@@ -1,0 +1,9 @@
+//! What the broker and the SDK both need to connect: secrets from files and, with the feature `nats`, NATS.
+
+#[cfg(feature = "nats")]
+mod nats;
+mod secret_file;
+
+#[cfg(feature = "nats")]
+pub use self::nats::{NatsError, NatsSettings};
+pub use self::secret_file::{SecretFileError, read_secret};
