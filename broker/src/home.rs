@@ -11,8 +11,9 @@ use secrecy::ExposeSecret;
 
 use crate::keys::{KeyError, KeyId, Keyring, new_secret, token_hash};
 use crate::ledger::{CreateToken, DeclareToken, Head, TokenSource};
+use crate::migration;
 use crate::settings::{self, Settings};
-use crate::store::{Store, StoreError};
+use crate::store::{Space, Store, StoreError};
 
 const TOKEN_FILES: [(&str, &str, Role); 2] =
     [("admin.token", "admin", Role::Admin), ("agent.token", "local", Role::Agent)];
@@ -44,6 +45,8 @@ pub enum HomeError {
     KeyMalformed(PathBuf, KeyError),
     #[error("the data needs the key {1:08x}, which is not in {0}; put back the key file that belongs to this data")]
     WrongKey(PathBuf, KeyId),
+    #[error("the disk that holds {0} is full; make room there. Nothing that was acknowledged is lost")]
+    DiskFull(PathBuf),
     #[error("cannot use the store {0}: {1}")]
     Store(PathBuf, StoreError),
     #[error("{0} does not hold a token of 32 characters or more; remove it, and a new one is made")]
@@ -75,8 +78,18 @@ impl Home {
     }
 
     pub fn open_store(&self, settings: &Settings) -> Result<(Store, Keyring), HomeError> {
+        self.open_store_with(settings, migration::open_store)
+    }
+
+    pub fn open_store_with(
+        &self,
+        settings: &Settings,
+        open: impl FnOnce(&Path, usize) -> Result<Store, StoreError>,
+    ) -> Result<(Store, Keyring), HomeError> {
         let path = store_path(&self.folder);
-        let cannot_open = |error| HomeError::Store(path.clone(), error);
+        let cannot_open = |error: StoreError| {
+            if error.is_disk_full() { HomeError::DiskFull(path.clone()) } else { HomeError::Store(path.clone(), error) }
+        };
         let is_new = !path.try_exists().map_err(|error| cannot_open(error.into()))?;
 
         let key_file = match &settings.key_file {
@@ -94,7 +107,7 @@ impl Home {
             self.forget_divergence()?;
             Store::create(&path).map_err(cannot_open)?;
         }
-        let store = Store::open(&path, settings.limits.cache_bytes).map_err(cannot_open)?;
+        let store = open(&path, settings.limits.cache_bytes).map_err(cannot_open)?;
         let head = store.snapshot().and_then(|tables| Head::read(&tables)).map_err(cannot_open)?;
         match head.keys.iter().find(|id| !keys.has(**id)) {
             Some(id) => Err(HomeError::WrongKey(key_file, *id)),
@@ -147,8 +160,10 @@ impl Home {
     }
 
     /// Tells the clients that share this home where the broker listens.
-    pub fn announce(&self, url: &str) -> Result<(), HomeError> {
-        write_private(&self.folder.join("broker.url"), &format!("{url}\n"))
+    pub fn announce(&self, url: &str, disk: &Space) -> Result<(), HomeError> {
+        let path = self.folder.join("broker.url");
+        let written = disk.drawing_on_reserve(|| replace_file(&path, &format!("{url}\n")));
+        written.map_err(|error| HomeError::Write(path, error))
     }
 
     fn create_if_missing(&self, name: &str, text: &str) -> Result<PathBuf, HomeError> {
@@ -203,15 +218,16 @@ pub fn read_keys(file: &Path) -> Result<Keyring, HomeError> {
     Keyring::parse(read_secret(file)?.expose_secret()).map_err(|error| HomeError::KeyMalformed(file.to_owned(), error))
 }
 
-/// Replaces a file, durably and in one step, with one that only its owner can read.
 pub fn write_private(path: &Path, text: &str) -> Result<(), HomeError> {
-    let write = || {
-        let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(text.as_bytes())?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().map_err(|error| HomeError::Write(path.to_owned(), error))
+    replace_file(path, text).map_err(|error| HomeError::Write(path.to_owned(), error))
+}
+
+/// Replaces a file, durably and in one step, with one that only its owner can read.
+pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
 }

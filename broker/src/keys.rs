@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 pub type KeyId = u32;
 
+/// Longer text is compressed, since spelling out its hidden characters can make it twelve times longer.
+const PLAIN_BYTES_MAX: usize = 4096;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sha256(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
@@ -66,6 +69,8 @@ pub struct Sealed {
     nonce: [u8; 24],
     #[serde(with = "serde_bytes")]
     ciphertext: Vec<u8>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_deflated: bool,
 }
 
 impl Sealed {
@@ -208,9 +213,16 @@ impl Keyring {
 
     /// The value opens only with the same `owner`, so it cannot be moved to another record.
     pub fn seal(&self, purpose: Sealing, owner: &[u8], value: &impl Serialize) -> Result<Sealed, SealError> {
-        self.seal_with(self.current.id, purpose, owner, value)
+        let key = self.current.id;
+        let plain = rmp_serde::to_vec_named(value).map_err(|_| SealError(key))?;
+        if plain.len() <= PLAIN_BYTES_MAX {
+            return self.encrypt(key, purpose, owner, &plain);
+        }
+        let deflated = miniz_oxide::deflate::compress_to_vec(&plain, 2);
+        Ok(Sealed { is_deflated: true, ..self.encrypt(key, purpose, owner, &deflated)? })
     }
 
+    /// For what is made of sealed values, and so would not compress.
     pub fn seal_with(
         &self,
         key: KeyId,
@@ -218,17 +230,24 @@ impl Keyring {
         owner: &[u8],
         value: &impl Serialize,
     ) -> Result<Sealed, SealError> {
+        self.encrypt(key, purpose, owner, &rmp_serde::to_vec_named(value).map_err(|_| SealError(key))?)
+    }
+
+    fn encrypt(&self, key: KeyId, purpose: Sealing, owner: &[u8], plain: &[u8]) -> Result<Sealed, SealError> {
         let cipher = self.find(key).ok_or(SealError(key))?.cipher(purpose);
-        let plain = rmp_serde::to_vec(value).map_err(|_| SealError(key))?;
         let nonce: [u8; 24] = rand::random();
-        let sealed = cipher.encrypt(&XNonce::from(nonce), Payload { msg: &plain, aad: owner });
-        Ok(Sealed { key, nonce, ciphertext: sealed.map_err(|_| SealError(key))? })
+        let sealed = cipher.encrypt(&XNonce::from(nonce), Payload { msg: plain, aad: owner });
+        Ok(Sealed { key, nonce, ciphertext: sealed.map_err(|_| SealError(key))?, is_deflated: false })
     }
 
     pub fn open<T: DeserializeOwned>(&self, purpose: Sealing, owner: &[u8], sealed: &Sealed) -> Result<T, SealError> {
         let payload = Payload { msg: &sealed.ciphertext, aad: owner };
+        let inflate = |plain: Vec<u8>| {
+            if sealed.is_deflated { miniz_oxide::inflate::decompress_to_vec(&plain).ok() } else { Some(plain) }
+        };
         self.find(sealed.key)
             .and_then(|key| key.cipher(purpose).decrypt(&XNonce::from(sealed.nonce), payload).ok())
+            .and_then(inflate)
             .and_then(|plain| rmp_serde::from_slice(&plain).ok())
             .ok_or(SealError(sealed.key))
     }

@@ -5,18 +5,22 @@ use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use countersign_connect::read_secret;
-use countersign_proto::v1::{self, Cursor, Role, TokenState};
+use countersign_proto::v1::{self, Cursor, Role};
 use secrecy::ExposeSecret;
+use tempfile::TempDir;
 
 use crate::api::read_records;
 use crate::home::{Home, HomeError, read_keys, store_path, write_private};
 pub use crate::home::{has_diverged, has_lost_its_store, was_clustered};
 use crate::keys::{Keyring, new_secret, token_hash};
-use crate::ledger::{BeginEpoch, CreateToken, DeclareToken, Head, LogTime, Op, Token, TokenSource, tables};
+use crate::ledger::{
+    BeginEpoch, CreateToken, DeclareToken, Head, Op, RaiseVersion, Token, TokenSource, VERSION, tables,
+};
 use crate::log::apply_directly;
+use crate::migration;
 use crate::settings::Settings;
 use crate::store::archive::{self, ArchiveError};
-use crate::store::{Store, StoreError};
+use crate::store::{Check, Store, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum MaintenanceError {
@@ -34,6 +38,7 @@ pub enum MaintenanceError {
 pub struct Stopped {
     store: Store,
     keys: Keyring,
+    _copy: Option<TempDir>,
     _home: Home,
 }
 
@@ -43,18 +48,30 @@ impl Stopped {
             return Err(MaintenanceError::NoStore(folder.to_owned()));
         }
         let home = Home::lock(folder)?;
-        let (store, keys) = home.open_store(settings)?;
-        Ok(Self { store, keys, _home: home })
+        let mut copy = None;
+        let (store, keys) = home.open_store_with(settings, |path, cache_bytes| {
+            let store;
+            (store, copy) = migration::read_store(path, cache_bytes)?;
+            Ok(store)
+        })?;
+        Ok(Self { store, keys, _copy: copy, _home: home })
+    }
+
+    /// Reads every record, and answers how many are damaged.
+    pub fn count_damaged(&self) -> Result<u64, MaintenanceError> {
+        let (tables, mut check) = (self.store.snapshot()?, Check::default());
+        while check.step(&tables) {}
+        Ok(check.damaged)
     }
 
     pub fn records(&self, filter: &v1::ListRecordsRequest) -> Result<v1::ListRecordsResponse, MaintenanceError> {
         Ok(read_records(&self.store.snapshot()?, &self.keys, filter)?)
     }
 
-    pub fn back_up(&self, output: impl Write) -> Result<Cursor, MaintenanceError> {
+    /// Answers the newest event that the backup holds, and how many of its records are damaged.
+    pub fn back_up(&self, output: impl Write) -> Result<(Cursor, u64), MaintenanceError> {
         let tables = self.store.snapshot()?;
-        archive::write(&tables, output)?;
-        Ok(Head::read(&tables)?.cursor())
+        Ok((Head::read(&tables)?.cursor(), archive::write(&tables, output)?))
     }
 }
 
@@ -64,6 +81,8 @@ pub struct Restored {
     pub replaced: Option<PathBuf>,
     /// The stores that could not tell which tokens were revoked.
     pub unreadable: Vec<PathBuf>,
+    /// How many of the backup's records were damaged when it was made.
+    pub damaged: u64,
 }
 
 /// The new epoch begins before the store takes its place, so no crash leaves a backup serving as it was.
@@ -80,7 +99,7 @@ pub fn restore(folder: &Path, settings: &Settings, backup: &Path) -> Result<Rest
     let draft = scratch.path().join("restored.redb");
     Store::create(&draft)?;
     let store = Store::open(&draft, settings.limits.cache_bytes)?;
-    archive::read(BufReader::new(input), &store).map_err(unusable)?;
+    let damaged = migration::read_archive(BufReader::new(input), &store).map_err(unusable)?;
     let head = Head::read(&store.snapshot()?)?;
     if let Some(id) = head.keys.iter().find(|id| !keys.has(**id)) {
         return Err(HomeError::WrongKey(key_file, *id).into());
@@ -89,7 +108,8 @@ pub fn restore(folder: &Path, settings: &Settings, backup: &Path) -> Result<Rest
     let secret = new_secret();
     let admin =
         CreateToken { hash: token_hash(&secret), name: "admin".into(), role: Role::Admin, site: None, lifetime: None };
-    let (mut ops, mut unreadable) = (vec![BeginEpoch {}.into(), admin.into()], Vec::new());
+    let (mut ops, mut unreadable) =
+        (vec![RaiseVersion { version: VERSION }.into(), BeginEpoch {}.into(), admin.into()], Vec::new());
     for earlier in earlier_stores(&path).map_err(cannot_write)? {
         match revocations(&earlier, settings) {
             Ok(known) => ops.extend(known),
@@ -108,7 +128,7 @@ pub fn restore(folder: &Path, settings: &Settings, backup: &Path) -> Result<Rest
     write_private(&folder.join("admin.token"), &(secret + "\n"))?;
     swap().map_err(cannot_write)?;
     home.forget_divergence()?;
-    Ok(Restored { cursor, replaced, unreadable })
+    Ok(Restored { cursor, replaced, unreadable, damaged })
 }
 
 /// The store at `path`, and those that restores have set aside. One that came from an old backup has forgotten tokens.
@@ -127,9 +147,9 @@ fn earlier_stores(path: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// What an earlier store knows to be revoked, so that not even `token confirm` brings it back.
 fn revocations(path: &Path, settings: &Settings) -> Result<Vec<Op>, StoreError> {
-    let store = Store::open(path, settings.limits.cache_bytes)?;
+    let (store, _copy) = migration::read_store(path, settings.limits.cache_bytes)?;
     let tokens = tables::TOKENS.all(&store.snapshot()?, ())?.into_iter();
-    let revoked = tokens.filter(|token| token.state_at(LogTime::default()) == TokenState::Revoked);
+    let revoked = tokens.filter(Token::is_revoked);
     let revoke = |Token { hash, name, role, site, .. }| {
         let token = CreateToken { hash, name, role, site, lifetime: None };
         DeclareToken { token, source: TokenSource::Revocation }.into()

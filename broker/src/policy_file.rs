@@ -1,5 +1,6 @@
 //! Puts a policy's text in force, and keeps a lone broker in step with its file.
 
+use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use countersign_policy::{Policy, PolicyError};
 use tokio::sync::Mutex;
 
+use crate::home::replace_file;
 use crate::keys::{Digested, Keyring, SealError, Sealing};
 use crate::ledger::{ActivatePolicy, Origin};
 use crate::log::{Log, LogError};
@@ -19,6 +21,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 pub enum ActivateError {
     #[error("cannot read {0}: {1}")]
     Read(PathBuf, std::io::Error),
+    #[error("cannot write {0}: {1}")]
+    Write(PathBuf, std::io::Error),
     #[error("the policy is over the limit of {POLICY_BYTES_MAX} bytes")]
     TooLarge,
     #[error("{0} is empty, as if it were cut short; for the defaults, write `preset = \"cautious\"` in it")]
@@ -59,6 +63,49 @@ impl Validated {
         self.warnings.iter().for_each(|warning| tracing::warn!("policy: {warning}"));
         Ok(generation)
     }
+
+    /// For a lone broker, whose next start would put the file's text back in force. The text waits in a draft until it
+    /// is committed, so that the file never holds what a failed call brought.
+    pub async fn activate_and_save(
+        self,
+        log: Log,
+        origin: Origin,
+        path: PolicyPath,
+        text: String,
+    ) -> Result<u64, ActivateError> {
+        let path = path.lock().await;
+        let draft = draft_of(&path).1;
+        let written = tokio::task::block_in_place(|| log.disk.drawing_on_reserve(|| replace_file(&draft, &text)));
+        written.map_err(|error| ActivateError::Write(draft, error))?;
+        let activated = self.activate(&log, origin).await;
+        // Whether a commit that stopped the broker has reached the disk shows at the next start.
+        if !matches!(activated, Err(LogError::Stopped))
+            && let Err(error) = settle_draft(&path, activated.is_ok().then_some(&text))
+        {
+            tracing::error!("the policy file is not the policy in force: {error}");
+        }
+        Ok(activated?)
+    }
+}
+
+/// The file that `path` leads to, and its draft.
+fn draft_of(path: &Path) -> (PathBuf, PathBuf) {
+    let file = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let draft = file.with_added_extension("applying");
+    (file, draft)
+}
+
+/// A draft takes the file's place if it is the policy in force, and is removed if not.
+fn settle_draft(path: &Path, in_force: Option<&String>) -> Result<(), ActivateError> {
+    let (file, draft) = draft_of(path);
+    let settled = match read(&draft) {
+        Ok(text) if Some(&text) == in_force => fs::rename(&draft, &file),
+        Ok(_) => fs::remove_file(&draft),
+        Err(_) => return Ok(()),
+    };
+    settled
+        .and_then(|()| fs::File::open(file.with_file_name(""))?.sync_all())
+        .map_err(|error| ActivateError::Write(file, error))
 }
 
 /// Held from reading or writing the file until that text is in force, so that no older text is logged after it.
@@ -76,6 +123,7 @@ impl PolicyFile {
     pub async fn activate(path: PolicyPath, log: Log, keys: Arc<Keyring>) -> Result<Self, ActivateError> {
         let mut file = Self { path: path.clone(), log, keys, handled: None };
         let path = path.lock().await;
+        settle_draft(&path, file.log.view()?.policy_text(&file.keys).map_err(|_| LogError::Stopped)?.as_ref())?;
         let text = read(&path)?;
         file.put_in_force(&path, &text).await?;
         file.handled = Some(text);
@@ -118,7 +166,6 @@ impl PolicyFile {
 }
 
 fn read(path: &Path) -> Result<String, ActivateError> {
-    let text =
-        std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(POLICY_BYTES_MAX as u64 + 1)));
+    let text = fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(POLICY_BYTES_MAX as u64 + 1)));
     text.map_err(|error| ActivateError::Read(path.to_owned(), error))
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use countersign_connect::NatsError;
 use tokio::task::{JoinHandle, JoinSet};
@@ -15,12 +16,13 @@ use crate::bus::Publisher;
 use crate::home::{Home, HomeError, has_diverged, has_lost_its_store, has_served};
 use crate::keys::Keyring;
 use crate::ledger::{self, BeginEpoch, Head, Op, Origin, RaiseVersion, RegisterKey};
+use crate::limits::Budgets;
 use crate::log::cluster::{ClusterError, Link, Membership};
 use crate::log::{Log, LogError, keep_time};
 use crate::policy_file::{ActivateError, PolicyFile, PolicyPath, Validated};
 use crate::settings::Settings;
-use crate::store::{Store, StoreError};
-use crate::telemetry;
+use crate::store::{Space, Store, StoreError};
+use crate::telemetry::{self, StoreChecker};
 use crate::transport::{Guard, Handler, ListenError, Listener, in_process};
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +49,13 @@ pub enum ServeError {
         "the broker stopped, because the store {0} cannot be written: {1}. Nothing that was acknowledged is lost. If the disk is full, make room and start again"
     )]
     Halted(PathBuf, String),
+}
+
+impl ServeError {
+    /// Whether the disk is to blame, and not the settings or the data.
+    pub fn is_io(&self) -> bool {
+        matches!(self, Self::Halted(..) | Self::Home(HomeError::DiskFull(_)))
+    }
 }
 
 /// A broker that is listening, and answers once it is [run](Self::run). It needs a multi-threaded runtime.
@@ -87,6 +96,8 @@ impl Broker {
             (true, false) => return Err(HomeError::StoreMissing(home.folder().to_owned()).into()),
             (is_lost, _) => settings.cluster.may_found &= !is_lost,
         }
+        // A lone broker tells of all that its start records, such as a jump of the clock.
+        let start = (!settings.cluster.enabled).then(|| head.cursor());
         let (keys, store_path) = (Arc::new(keys), store.path().to_owned());
         let has_bus = !settings.nats.url.is_empty();
         let nats = if has_bus { Some(settings.nats.connect("countersign broker").await?) } else { None };
@@ -97,8 +108,8 @@ impl Broker {
 
         let store = fit_store(store, link.as_ref(), &home, &keys, &settings).await?;
         home.note_clustered(link.is_some())?;
-        let (log, writer) =
-            Log::new(store, keys.clone(), &settings).map_err(|error| HomeError::Store(store_path.clone(), error))?;
+        let (log, writer) = Log::new(store, keys.clone(), &settings, link.as_ref())
+            .map_err(|error| HomeError::Store(store_path.clone(), error))?;
         let thread = match link.clone() {
             Some(link) => tokio::spawn(link.run(writer)),
             None => tokio::task::spawn_blocking(|| Ok(writer.run_alone()?)),
@@ -110,6 +121,7 @@ impl Broker {
             register(&home, &log, &keys, &settings).await?;
             match link {
                 Some(link) => {
+                    tasks.spawn(link.clone().watch_space().await);
                     let (own_log, keys, scratch) = (log.clone(), keys.clone(), home.folder().join("data"));
                     tasks.spawn(log.clone().whenever_steward(move || {
                         link.clone().look_after(own_log.clone(), keys.clone(), scratch.clone())
@@ -139,19 +151,23 @@ impl Broker {
         }
         let (own_log, retention, own_published) = (log.clone(), settings.retention, published.clone());
         tasks.spawn(log.clone().whenever_steward(move || keep_time(own_log.clone(), retention, own_published.clone())));
-        tasks.spawn(telemetry::follow(log.clone()));
-        telemetry::measure(&log, has_bus.then(|| published.clone()));
+        tasks.spawn(telemetry::follow(log.clone(), start));
+        let (budgets, checker) = (Budgets::new(&settings.limits, log.clone()), StoreChecker::new(log.clone()));
+        tasks.spawn(checker.clone().keep_checking());
+        tasks.spawn(keep_measuring(log.disk.clone()));
+        telemetry::measure(&log, has_bus.then(|| published.clone()), budgets.clone(), checker.clone());
 
         if let Some(accounts) = &service_accounts {
             tasks.spawn(accounts.clone().keep_fresh());
         }
-        home.announce(listener.url())?;
+        home.announce(listener.url(), &log.disk)?;
         let folder = home.folder().to_string_lossy().into_owned();
-        let sequence_at_start = log.current().await?.head.sequence;
+        log.current().await?;
         let (authenticator, stopping) =
             (Authenticator { log: log.clone(), service_accounts }, CancellationToken::new());
         let api = Arc::new(Api {
-            sequence_at_start,
+            budgets,
+            checker,
             log,
             keys,
             settings,
@@ -202,9 +218,9 @@ async fn fit_store(
 ) -> Result<Store, ServeError> {
     let state = store.snapshot().and_then(|tables| Ok((Head::read(&tables)?, Membership::read(&tables)?)));
     let (head, membership) = state.map_err(ClusterError::from)?;
-    let mut beginning: Vec<Op> = vec![RegisterKey(keys.current_id()).into()];
+    let mut beginning: Vec<Op> = vec![RegisterKey { key: keys.current_id() }.into()];
     beginning.extend((head.epoch == 0).then(|| BeginEpoch {}.into()));
-    beginning.push(RaiseVersion(ledger::VERSION).into());
+    beginning.push(RaiseVersion { version: ledger::VERSION }.into());
     match (link, membership) {
         (None, Some(_)) => Err(ClusterError::NotAlone.into()),
         (None, None) => {
@@ -226,16 +242,24 @@ async fn register(home: &Home, log: &Log, keys: &Keyring, settings: &Settings) -
     loop {
         let registering = async {
             log.current().await?;
-            log.append(Origin::default(), RegisterKey(keys.current_id())).await?;
+            log.append(Origin::default(), RegisterKey { key: keys.current_id() }).await?;
             for token in &tokens {
                 declared::declare(token, log).await?;
             }
             declared::register(&settings.tokens, log).await
         };
         match registering.await {
-            Err(LogError::NotCurrent) => {}
+            Err(LogError::NotCurrent | LogError::NatsFull(_)) => {}
             registered => return registered?.map_or(Ok(()), |name| Err(ServeError::TokenChanged(name))),
         }
+    }
+}
+
+/// Other programs fill and free the disk too, also while the broker writes nothing.
+async fn keep_measuring(disk: Arc<Space>) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        tokio::task::block_in_place(|| disk.measure());
     }
 }
 

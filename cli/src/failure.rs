@@ -135,7 +135,7 @@ impl From<SettingsError> for Failure {
 
 impl From<ServeError> for Failure {
     fn from(error: ServeError) -> Self {
-        Self::new(if matches!(error, ServeError::Halted(..)) { Exit::IO } else { Exit::BAD_CONFIGURATION }, error)
+        Self::new(if error.is_io() { Exit::IO } else { Exit::BAD_CONFIGURATION }, error)
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Action {
     cwd: Option<PathBuf>,
     home: Option<PathBuf>,
     site: Option<String>,
+    environment: Option<v1::Environment>,
 }
 
 impl Action {
@@ -30,6 +31,7 @@ impl Action {
             cwd: None,
             home: None,
             site: None,
+            environment: None,
         }
     }
 
@@ -78,6 +80,11 @@ impl Action {
         Self { site: Some(site.into()), ..self }
     }
 
+    /// The shell, user and variables that the command is started with. An approval holds only while they are the same.
+    pub fn started_with(self, environment: v1::Environment) -> Self {
+        Self { environment: Some(environment), ..self }
+    }
+
     /// The action as it would happen now, with its symbolic links followed.
     pub fn to_wire(&self) -> v1::Action {
         let real =
@@ -105,6 +112,7 @@ impl Action {
             other_projects: self.other_projects.iter().map(|other| text(real(Some(other.as_path())))).collect(),
             cwd: text(cwd),
             home: text(home),
+            environment: self.environment.clone(),
         }
     }
 }

@@ -117,6 +117,9 @@ impl From<Error> for Refusal {
             Error::Rejected { reason: Reason::Invalid | Reason::TooLarge | Reason::ActionChanged, message } => {
                 (RefusalKind::Failed, format!("This action is not permitted, because it cannot be checked: {message}."))
             }
+            Error::Rejected { reason: Reason::OverLimit, message } => {
+                (RefusalKind::Failed, format!("This action is not permitted, because {message}. {NOT_A_DECISION}"))
+            }
             Error::Rejected { .. } | Error::Config(_) => (
                 RefusalKind::Failed,
                 format!("The approval service could not check this action, so it is not permitted. {NOT_A_DECISION}"),

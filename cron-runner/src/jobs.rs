@@ -20,6 +20,7 @@ const JOBS_MAX: usize = 10_000;
 const TARGETS_MAX: usize = 32;
 /// The broker is told of all jobs in one call, and `[defaults]` can make that far larger than the file.
 const DECLARED_BYTES_MAX: usize = 2 << 20;
+pub(crate) const SHELL: &str = "/bin/sh";
 const START_DEADLINE: Duration = Duration::from_mins(1);
 const KILL_AFTER: Duration = Duration::from_secs(10);
 
@@ -169,7 +170,7 @@ impl Written {
             name: name.into(),
             schedule: schedule.map_err(|error| format!("cannot run: {error}"))?,
             command: value!(command).ok_or("has no `command`")?,
-            shell: value!(shell).unwrap_or("/bin/sh".into()),
+            shell: value!(shell).unwrap_or(SHELL.into()),
             directory: if directory.starts_with("~") { directory } else { folder.join(directory) },
             env: defaults.env.into_iter().chain(self.env).map(|(name, value)| (name.0, value.0)).collect(),
             user: value!(user),

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use countersign_client::Action;
+use countersign_client::v1::Environment;
 use rustix::process::{Pid, Signal, geteuid, kill_process_group, test_kill_process_group};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -16,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 use uzers::os::unix::UserExt;
 
-use crate::{Job, output};
+use crate::{Job, jobs, output};
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// A process that left the group can hold the output open for ever.
@@ -55,9 +56,12 @@ impl Place {
         Ok(Self { user, home, directory })
     }
 
-    /// What policy judges.
+    /// What policy judges, and people approve.
     pub fn action(&self, job: &Job, site: &str) -> Action {
+        let shell = if job.shell == jobs::SHELL { String::new() } else { job.shell.clone() };
+        let environment = Environment { shell, user: job.user.clone().unwrap_or_default(), variables: job.env.clone() };
         Action::shell(&job.command)
+            .started_with(environment)
             .in_project(&self.directory)
             .in_directory(&self.directory)
             .with_home(&self.home)

@@ -2,6 +2,7 @@
 //! that people queue.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -19,6 +20,7 @@ use crate::values::Placement;
 use crate::{Job, Jobs, JobsError, ahead, timetable};
 
 const SOURCE_BYTES_MAX: usize = 256;
+const LOOK_AT_CLOCK_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Settings {
     pub jobs_file: PathBuf,
@@ -97,6 +99,7 @@ pub async fn run(settings: Settings, stopping: CancellationToken) -> Result<(), 
     let ended = tokio::select! {
         ended = runner.keep_jobs_current(file) => ended,
         ended = runner.follow(follower) => ended,
+        never = runner.watch_clock() => match never {},
         () = runner.stopping.cancelled() => Ok(()),
     };
     runner.stopping.cancel();
@@ -125,6 +128,19 @@ impl Runner {
     /// The site in the name of a job's slots.
     pub fn slot_site(&self, job: &Job) -> String {
         if job.placement == Placement::Each { self.site.clone() } else { String::new() }
+    }
+
+    /// A timetable waits for the slot after its last one, so all start afresh when the clock is set back.
+    async fn watch_clock(&self) -> Infallible {
+        loop {
+            let before = SystemTime::now();
+            tokio::time::sleep(LOOK_AT_CLOCK_EVERY).await;
+            if SystemTime::now() < before {
+                tracing::warn!("the clock was set back");
+                self.jobs().values().for_each(|kept| kept.duty.retired.cancel());
+                self.declare_again.notify_one();
+            }
+        }
     }
 
     async fn keep_jobs_current(self: &Arc<Self>, mut file: Reading) -> Result<(), Error> {
@@ -168,7 +184,8 @@ impl Runner {
                 Some(kept) if !kept.duty.retired.is_cancelled() => kept,
                 old => {
                     let start = recorded.get(&(name.as_str(), self.slot_site(job))).copied().unwrap_or(file.time);
-                    self.keep(job, start, old.map(|old| old.duty.runs).unwrap_or_default())
+                    // A clock that was ahead may have noted that time.
+                    self.keep(job, start.min(SystemTime::now()), old.map(|old| old.duty.runs).unwrap_or_default())
                 }
             };
             self.jobs().insert(job.name.clone(), kept);
@@ -196,6 +213,7 @@ impl Runner {
             notify: job.notify.clone(),
             run_on_approval: job.run_on_approval,
             start_deadline: Some(job.start_deadline.into()),
+            timeout: job.timeout.map(Into::into),
             next_time: job.schedule.after(SystemTime::now()).map(timestamp),
         }
     }

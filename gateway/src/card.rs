@@ -131,15 +131,22 @@ pub fn buttons(id: &str, scopes: impl Iterator<Item = Scope>) -> Vec<Button> {
     allow.chain([Verb::Deny, Verb::Explain]).map(|verb| Button { verb, request: id.into() }).collect()
 }
 
-fn waiting(request: &Request) -> Vec<(&'static str, String)> {
-    let needs = request.requirements.iter().map(|each| format!("{} of {}", each.quorum, each.voters.join(", ")));
+fn needs(request: &Request) -> String {
+    let needs = request.requirements.iter().map(|each| match each.voters.as_slice() {
+        [] => "someone whom policy no longer lists".into(),
+        voters => format!("{} of {}", each.quorum, voters.join(", ")),
+    });
     let mut needs = needs.collect::<Vec<_>>().join(", and ");
     if let Some(later) = request.escalation.as_ref().filter(|later| !later.voters.is_empty()) {
         needs += &format!("; from {} also {}", time(later.time), later.voters.join(", "));
     }
+    needs
+}
+
+fn waiting(request: &Request) -> Vec<(&'static str, String)> {
     let votes = Some(voters(request, Decision::Approve)).filter(|voters| !voters.is_empty());
     vec![
-        ("Needs", line(&needs, PROSE_ROOM)),
+        ("Needs", line(&needs(request), PROSE_ROOM)),
         ("Votes", line(votes.as_deref().unwrap_or("none yet"), FIELD_ROOM)),
         ("Deadline", time(request.deadline)),
     ]
@@ -164,6 +171,12 @@ pub fn standing(request: &Request) -> String {
         State::Pending if approvers.is_empty() => return "still pending".into(),
         State::Pending => return format!("still pending, approved so far by {approvers}"),
         State::Approved | State::Claimed => return format!("approved by {approvers}"),
+        State::Denied if request.tripped_breaker => {
+            format!(
+                "denied once too often, so this session gets no more cards for a while. Denied by {}",
+                voters(request, Decision::Deny)
+            )
+        }
         State::Denied => format!("denied by {}", voters(request, Decision::Deny)),
         State::Expired if request.was_approved => "expired unused".into(),
         State::Expired if approvers.is_empty() => "expired, as nobody answered in time".into(),
@@ -180,7 +193,8 @@ pub fn standing(request: &Request) -> String {
 
 /// Changes whenever a card must. The claim of an approval changes nothing on it.
 pub fn revision(request: &Request) -> String {
-    key_of(&[&standing(request)])
+    let needs = if request.state() == State::Pending { needs(request) } else { String::new() };
+    key_of(&[&(standing(request) + &needs)])
 }
 
 fn voters(request: &Request, decision: Decision) -> String {

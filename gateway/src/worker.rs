@@ -98,6 +98,8 @@ impl Worker {
         match event.kind() {
             EventKind::Pending => self.desk.spawn(self.clone().take_on(event.request_id)),
             EventKind::Delivered => self.attend(&event.request_id, &event.subject),
+            // It may change who can answer a card.
+            EventKind::PolicyActivated => self.desk.spawn(self.clone().reconcile()),
             EventKind::SlotEnded | EventKind::JobOverdue => self.tell_of_slot(&event),
             _ => {
                 let couriers = self.couriers.lock().unwrap_or_else(PoisonError::into_inner);

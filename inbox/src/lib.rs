@@ -47,6 +47,7 @@ pub fn router(channel: Channel) -> Router {
         .route("/", get(pending::show))
         .route("/requests/{id}", get(request::show))
         .route("/requests/{id}/vote", post(request::vote))
+        .route("/requests/{id}/withdraw", post(request::withdraw))
         .route("/next", get(pending::next))
         .route("/history", get(history::show))
         .route("/grants", get(grants::show))

@@ -21,7 +21,7 @@ pub struct Interest {
 impl Interest {
     fn covers(&self, event: &v1::Event) -> bool {
         match (event.kind(), &self.request) {
-            (EventKind::Frozen | EventKind::Unfrozen, _) => true,
+            (EventKind::Frozen | EventKind::Unfrozen | EventKind::PolicyActivated, _) => true,
             (_, Some(id)) => event.request_id == *id,
             (kind, None) => kind != EventKind::Allowed,
         }

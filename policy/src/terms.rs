@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::file::{Review, Settings};
-use crate::{Policy, Verdict, glob};
+use crate::{Policy, Verdict, glob, preset};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -170,6 +170,24 @@ impl Policy {
             }
         }
         people.into_iter().cloned().collect()
+    }
+
+    /// Whether a rule of this name can still hold a request. Editing the patterns of an unnamed rule renames it.
+    pub fn can_hold(&self, rule_name: &str) -> bool {
+        preset::is_reserved(rule_name)
+            || preset::built_in_rules().any(|rule| rule.name == rule_name)
+            || self.rule_named(rule_name).is_some_and(|rule| rule.verdict != Verdict::Allow)
+    }
+
+    /// Everyone who approves anything: by default, for some agent or rule, or after an escalation.
+    pub fn all_approvers(&self) -> Vec<String> {
+        let settings = self.file.agents.iter().map(|(_, settings)| settings).chain([&self.file.settings]);
+        let reviews = settings.map(|settings| &settings.review).chain(self.rules.rules.iter().map(|rule| &rule.review));
+        let named = reviews.flat_map(|review| {
+            review.approvers.iter().flatten().chain(review.escalation.iter().flat_map(|later| &later.approvers))
+        });
+        let by_default = self.file.settings.review.approvers.is_none().then(|| "admin".to_owned());
+        self.expand(&Vec::from_iter(named.cloned().chain(by_default).collect::<BTreeSet<_>>()))
     }
 
     pub fn person_for(&self, platform: &str, external_id: &str) -> Option<&str> {

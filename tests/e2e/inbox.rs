@@ -89,7 +89,11 @@ const APPROVE: &[(&str, &str)] = &[("decision", "approve"), ("scope", "once")];
 #[tokio::test]
 async fn the_link_that_serve_prints_outlasts_previews_and_works_once() {
     let mut broker = Broker::start("").await;
-    let code = between(&broker.logs(), "/signin?code=", '\n');
+    assert!(!broker.logs().contains("code="), "a log is no place for it");
+    broker.kill().await;
+    let mut terminal = Terminal::start(&mut broker.serve());
+    terminal.shows("countersign watch").await;
+    let code = between(&terminal.screen(), "/signin?code=", '\r');
     let mut browser = Browser::new(&broker);
     assert_eq!(browser.get("/").await.status, 401);
     for _ in 0..3 {
@@ -101,7 +105,8 @@ async fn the_link_that_serve_prints_outlasts_previews_and_works_once() {
 
     let cookie = browser.sign_in("code", &code).await.headers["set-cookie"].to_str().unwrap().to_owned();
     assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Lax"), "{cookie}");
-    broker.crash_and_restart().await;
+    terminal.kill().await;
+    broker.revive().await;
     browser.http = http().build().unwrap();
     assert!(browser.get("/").await.text.contains("Nothing is waiting"));
     assert!(Browser::new(&broker).sign_in("code", &code).await.text.contains("has been used"));

@@ -14,4 +14,3 @@ mod inbox;
 mod manual;
 mod operations;
 mod policy;
-mod simulation;

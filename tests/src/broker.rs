@@ -99,6 +99,12 @@ impl Broker {
         self.process.kill().await;
     }
 
+    /// As an operator would, and cleanly.
+    pub async fn stop(&mut self) {
+        self.process.signal(rustix::process::Signal::TERM);
+        self.process.finish().await.exits(0);
+    }
+
     /// On the same port and home.
     pub async fn revive(&mut self) {
         self.earlier_logs = self.logs();

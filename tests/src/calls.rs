@@ -12,6 +12,11 @@ pub fn shell(command: &str) -> Action {
         .at_site("here")
 }
 
+/// So many bytes of words that hardly compress.
+pub fn noise(bytes: usize) -> String {
+    (1..=bytes).map(|at| if at % 16 == 0 { ' ' } else { char::from(rand::random_range(b'a'..=b'z')) }).collect()
+}
+
 /// Single calls, short enough for a test to read as a story.
 #[expect(async_fn_in_trait, reason = "only `Client` implements it")]
 pub trait Calls {

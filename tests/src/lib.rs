@@ -4,7 +4,9 @@
 
 mod broker;
 mod calls;
+mod clock;
 mod cluster;
+mod disk;
 mod nats;
 mod port;
 mod process;
@@ -17,8 +19,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::broker::{Broker, Setup};
-pub use self::calls::{Calls, SESSION, shell};
+pub use self::calls::{Calls, SESSION, noise, shell};
+pub use self::clock::FakeClock;
 pub use self::cluster::Cluster;
+pub use self::disk::SmallDisk;
 pub use self::nats::Nats;
 pub use self::port::Port;
 pub use self::process::{Finished, Process, Run, countersign};

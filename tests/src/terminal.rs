@@ -57,6 +57,10 @@ impl Terminal {
         writeln!(self.keyboard, "{line}").unwrap();
     }
 
+    pub async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+    }
+
     pub async fn exit_code(&mut self) -> Option<i32> {
         soon(self.child.wait()).await.unwrap().code()
     }

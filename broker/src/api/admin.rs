@@ -1,25 +1,19 @@
-//! Grants, sessions, freezes and policy.
+//! Grants, sessions and policy.
 
 use std::time::Duration;
 
 use countersign_proto::v1::{self, Context, Reason};
 
 use super::paging::Page;
-use super::{Api, ApiError, Call, Reply, input, judge};
-use crate::home::write_private;
+use super::{Api, ApiError, Call, Reply, input, terms};
 use crate::keys::Sealing;
 use crate::ledger::GrantDescription;
-use crate::ledger::{
-    Asker, EndSession, Freeze, Frozen, Grant, Origin, Rejection, ResetSession, RevokeGrant, Seen, SetYolo, Unfreeze,
-    tables,
-};
+use crate::ledger::{Asker, EndSession, Grant, Origin, Rejection, ResetSession, RevokeGrant, Seen, SetYolo, tables};
 use crate::log::Committed;
 use crate::policy_file::{ActivateError, Validated};
 use crate::store::Order;
 
 const YOLO_MAX: Duration = Duration::from_hours(24);
-/// What a freeze's reason is bound to.
-pub(super) const FREEZE: &[u8] = b"freeze";
 
 impl Api {
     pub async fn list_grants(&self, call: &Call, input: v1::ListGrantsRequest) -> Reply<v1::ListGrantsResponse> {
@@ -47,8 +41,8 @@ impl Api {
             reach,
             as_rule,
             voters: grant.votes.into_iter().map(|vote| vote.person).collect(),
-            create_time: Some(grant.created.into()),
-            expire_time: grant.expires.map(Into::into),
+            create_time: Some(self.log.date(grant.created)?),
+            expire_time: grant.expires.map(|time| self.log.date(time)).transpose()?,
         })
     }
 
@@ -66,7 +60,10 @@ impl Api {
         }
         let seen = self.view_at(None).await.map(|view| Seen { position: view.head.position, time: view.now() })?;
         let Committed { answer, cursor } = self.commit(call, SetYolo { agent, session, lasts, seen }).await?;
-        Ok(v1::SetYoloResponse { expire_time: answer.map(Into::into), cursor: Some(cursor) })
+        Ok(v1::SetYoloResponse {
+            expire_time: answer.map(|time| self.log.date(time)).transpose()?,
+            cursor: Some(cursor),
+        })
     }
 
     pub async fn reset_session(&self, call: &Call, input: v1::ResetSessionRequest) -> Reply<v1::ResetSessionResponse> {
@@ -80,7 +77,7 @@ impl Api {
 
     async fn require_approver(&self, call: &Call, agent: &str) -> Reply<()> {
         let asker = Asker { agent: agent.into(), session: String::new(), context: Context::Cli, site: String::new() };
-        let terms = judge::ledger_terms(&self.log.view()?.policy()?.terms(agent, &[]), &asker);
+        let terms = terms::ledger_terms(&self.log.view()?.policy()?.terms(agent, &[]), &asker);
         if terms.admits(&call.caller.name, false) {
             return Ok(());
         }
@@ -103,43 +100,20 @@ impl Api {
         })
     }
 
-    pub async fn freeze(&self, call: &Call, input: v1::FreezeRequest) -> Reply<v1::FreezeResponse> {
-        input::within("reason", &input.reason, 1024)?;
-        let reason = self.seal_remark(FREEZE, &input::remark("reason", &input.reason)?)?;
-        let Committed { cursor, .. } = self.commit(call, Freeze(Frozen { reason })).await?;
-
-        self.log.settle().await;
-        Ok(v1::FreezeResponse { cursor: Some(cursor) })
-    }
-
-    pub async fn unfreeze(&self, call: &Call, _: v1::UnfreezeRequest) -> Reply<v1::UnfreezeResponse> {
-        let seen = self.view_at(None).await?.head.position;
-        let Committed { cursor, .. } = self.commit(call, Unfreeze { seen }).await?;
-
-        Ok(v1::UnfreezeResponse { cursor: Some(cursor) })
-    }
-
     pub async fn apply_policy(&self, call: &Call, input: v1::ApplyPolicyRequest) -> Reply<v1::ApplyPolicyResponse> {
-        let path = match &self.policy_path {
-            Some(path) => Some(path.lock().await),
-            None => None,
-        };
-        let validated = tokio::task::block_in_place(|| {
-            let validated = Validated::new("policy", &input.text, &self.keys).map_err(|error| match error {
-                ActivateError::TooLarge => ApiError::new(Reason::TooLarge, error),
-                _ => ApiError::invalid(error),
-            })?;
-            // The file is activated at each start, and would silently undo this.
-            if let Some(path) = path.as_deref() {
-                let file = path.canonicalize().unwrap_or_else(|_| path.clone());
-                write_private(&file, &input.text).map_err(|error| ApiError::new(Reason::Conflict, error))?;
-            }
-            Reply::Ok(validated)
-        })?;
+        let validated = tokio::task::block_in_place(|| Validated::new("policy", &input.text, &self.keys));
+        let validated = validated.map_err(refusal)?;
         let warnings = validated.warnings.clone();
         // So that one which is logged late does not replace a newer policy.
-        let judged_under = Some(self.view_at(None).await?.head.policy_generation);
-        let generation = validated.activate(&self.log, Origin { judged_under, ..call.origin() }).await?;
+        let origin = Origin { judged_under: Some(self.view_at(None).await?.head.policy_generation), ..call.origin() };
+        let generation = match self.policy_path.clone() {
+            // In a task of its own, so that it is finished even if the caller hangs up.
+            Some(path) => {
+                let applying = tokio::spawn(validated.activate_and_save(self.log.clone(), origin, path, input.text));
+                applying.await.map_err(ApiError::internal)?.map_err(refusal)?
+            }
+            None => validated.activate(&self.log, origin).await?,
+        };
         let cursor = Some(self.log.view()?.head.cursor());
         self.log.settle().await;
         Ok(v1::ApplyPolicyResponse { generation, warnings, cursor })
@@ -149,6 +123,15 @@ impl Api {
         let view = self.view_at(input.min_cursor).await?;
         let text = view.policy_text(&self.keys)?.unwrap_or_default();
         Ok(v1::GetPolicyResponse { text, generation: view.head.policy_generation, cursor: Some(view.head.cursor()) })
+    }
+}
+
+fn refusal(error: ActivateError) -> ApiError {
+    match error {
+        ActivateError::TooLarge => ApiError::new(Reason::TooLarge, error),
+        ActivateError::Write(..) => ApiError::new(Reason::Conflict, error),
+        ActivateError::Log(error) => error.into(),
+        _ => ApiError::invalid(error),
     }
 }
 

@@ -26,7 +26,7 @@ impl Pieces {
 impl Write for &Pieces {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let data = bytes.get(..PIECE_BYTES).unwrap_or(bytes);
-        self.send(Ok(v1::BackupResponse { data: data.to_vec(), cursor: None }))?;
+        self.send(Ok(v1::BackupResponse { data: data.to_vec(), ..Default::default() }))?;
         Ok(data.len())
     }
 
@@ -42,8 +42,12 @@ impl Api {
         tokio::task::spawn_blocking(move || {
             let pieces = Pieces(sender);
             let written = archive::write(&view.tables, BufWriter::with_capacity(PIECE_BYTES, &pieces));
-            let last = v1::BackupResponse { data: Vec::new(), cursor: Some(view.head.cursor()) };
-            pieces.send(written.map(|()| last).map_err(ApiError::from))
+            let last = |damaged_records| v1::BackupResponse {
+                data: Vec::new(),
+                cursor: Some(view.head.cursor()),
+                damaged_records,
+            };
+            pieces.send(written.map(last).map_err(ApiError::from))
         });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
     }

@@ -61,7 +61,7 @@ fn events_after(view: &View, call: &Call, after: Cursor, limit: usize) -> Reply<
         let message = "that cursor is of another epoch, or past retention; list what you need, and follow from there";
         return Err(ApiError::new(Reason::CursorLost, message));
     }
-    let mut events = StoredEvent::after(&view.tables, after.sequence, limit)?;
+    let mut events = StoredEvent::after(&view.tables, &view.head, after.sequence, limit)?;
     let cursor = Cursor { sequence: after.sequence + events.len() as u64, ..after };
     events.retain(|event| call.sees(&event.agent, &event.session));
     Ok((events, cursor))

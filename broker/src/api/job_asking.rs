@@ -3,27 +3,27 @@
 
 use std::time::Duration;
 
-use countersign_policy::Action;
-use countersign_proto::v1::{self, Card, Reason, Role};
+use countersign_proto::v1::{self, Card, Environment, Reason, Role};
 
 use super::jobs::start_deadline;
 use super::slots::slot_name;
+use super::subject::bound_to;
 use super::{Api, ApiError, Call, Reply};
 use crate::keys::{Digested, Digests, Keyring, Sha256};
-use crate::ledger::{ANY_SITE, Asker, Handling, Hold, LogTime, SlotName};
+use crate::ledger::{ANY_SITE, Asker, Handling, Hold, SlotName, WallTime};
 
 const AHEAD_MAX: Duration = Duration::from_hours(31 * 24);
 
 pub struct JobAsking {
     slot: SlotName,
-    /// The action's canonical form, at the site that the job's requests name.
+    /// The action's canonical form and environment, at the site that the job's requests name.
     action: Vec<u8>,
     site: String,
     ahead: Option<Ahead>,
 }
 
 struct Ahead {
-    claim_by: LogTime,
+    claim_by: WallTime,
 }
 
 impl Api {
@@ -32,13 +32,14 @@ impl Api {
         &self,
         call: &Call,
         ahead: Option<v1::Ahead>,
-        action: Option<&v1::Action>,
+        action: &v1::Action,
+        environment: &Environment,
     ) -> Reply<Option<JobAsking>> {
         let (slot, ahead) = match (&call.run, ahead) {
             (None, None) => return Ok(None),
             (Some(run), None) => (run.clone(), None),
             (None, Some(ahead)) if call.caller.role == Role::Cron => {
-                let (slot, now) = (slot_name(call, ahead.slot)?, self.log.view()?.now());
+                let (slot, now) = (slot_name(call, ahead.slot)?, self.log.view()?.clock().wall());
                 if slot.scheduled <= now || now + AHEAD_MAX.into() < slot.scheduled {
                     return Err(ApiError::invalid("`ahead.slot` must be within the next 31 days"));
                 }
@@ -50,22 +51,26 @@ impl Api {
         // Any runner may get the next slot of a job that runs once in the fleet, so its approvals
         // name no one site. Policy still judges each asking and each claim at the real one.
         let site = if slot.site.is_empty() { ANY_SITE } else { &slot.site }.to_owned();
-        let action = self.action(&Call { site: Some(site.clone()), ..call.clone() }, action.cloned())?.canonical();
+        let action = bound_to(environment, self.action(Some(&site), action.clone())?.canonical());
         Ok(Some(JobAsking { slot, action, site, ahead }))
-    }
-
-    /// What a request is rejoined and claimed by.
-    pub(super) fn action_digests(&self, action: &Action, job: Option<&JobAsking>) -> Digests {
-        let digest = |bytes: Vec<u8>| self.keys.digest(Digested::Action, &bytes);
-        match job {
-            None => digest(action.canonical()),
-            Some(job) if job.ahead.is_some() => digest(job.for_slot()),
-            Some(job) => digest(job.for_job()).or(&digest(job.for_slot())),
-        }
     }
 }
 
 impl JobAsking {
+    pub fn name(&self) -> &str {
+        &self.slot.job
+    }
+
+    pub fn site(&self) -> &str {
+        &self.site
+    }
+
+    /// A run can claim what was approved for its job, or ahead for its own slot.
+    pub fn digests(&self, keys: &Keyring) -> Digests {
+        let for_slot = keys.digest(Digested::Action, &self.for_slot());
+        if self.ahead.is_some() { for_slot } else { keys.digest(Digested::Action, &self.for_job()).or(&for_slot) }
+    }
+
     fn for_job(&self) -> Vec<u8> {
         [format!("job/1 {} ", self.slot.job).as_bytes(), &self.action].concat()
     }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use countersign_proto::time::WireDuration;
 use countersign_proto::v1::{self, Reason};
+use prost::Message;
 
 use super::paging::Page;
-use super::slots::{agent_filter, job_site, log_time, next_time};
+use super::slots::{self, agent_filter, job_site, next_time, wall_time};
 use super::{Api, ApiError, Call, Reply, input};
 use crate::ledger::{DeclareJobs, Job, JobSpec, Millis, TriggerJob, tables};
 use crate::log::{Committed, View};
@@ -21,14 +22,17 @@ impl Api {
         if input.jobs.len() > JOBS_MAX {
             return Err(ApiError::new(Reason::TooLarge, format!("`jobs` is over the limit of {JOBS_MAX}")));
         }
+        let bytes = input.encoded_len();
         let declare = DeclareJobs {
             agent: call.caller.name.clone(),
             source: input::required_label("source", &input.source)?,
             jobs: input.jobs.iter().map(|spec| job_spec(call, spec)).collect::<Reply<_>>()?,
-            read: log_time("read_time", input.read_time)?,
+            read: wall_time("read_time", input.read_time)?,
             fallback_targets: self.policy_targets(call)?,
         };
-        Ok(v1::DeclareJobsResponse { cursor: Some(self.commit(call, declare).await?.cursor) })
+        Ok(v1::DeclareJobsResponse {
+            cursor: Some(self.commit_from(call, call.origin(), bytes, declare).await?.cursor),
+        })
     }
 
     pub async fn list_jobs(&self, call: &Call, input: v1::ListJobsRequest) -> Reply<v1::ListJobsResponse> {
@@ -49,7 +53,10 @@ impl Api {
             site: Some(input::label("site", &input.site)?).filter(|site| !site.is_empty()),
         };
         let Committed { answer, cursor } = self.commit(call, trigger).await?;
-        Ok(v1::TriggerJobResponse { slots: answer.into_iter().map(Into::into).collect(), cursor: Some(cursor) })
+        Ok(v1::TriggerJobResponse {
+            slots: answer.into_iter().map(|slot| self.present_slot(slot)).collect::<Reply<_>>()?,
+            cursor: Some(cursor),
+        })
     }
 }
 
@@ -71,22 +78,35 @@ fn job_spec(call: &Call, spec: &v1::JobSpec) -> Reply<JobSpec> {
         run_on_approval: spec.run_on_approval,
         start_deadline: start_deadline(spec.start_deadline)?,
         next: next_time(spec.next_time)?,
+        timeout: input::duration("timeout", spec.timeout)?.map(Into::into),
     })
 }
 
 fn present(view: &View, job: Job) -> Reply<v1::Job> {
     let open = tables::OPEN_SLOTS.all(&view.tables, job.key())?;
-    let open = open.iter().map(|name| Ok(tables::SLOTS.require(&view.tables, name)?.into()));
-    let last = job.last_ended.map(|instant| tables::SLOTS.get(&view.tables, job.slot_name(instant))).transpose()?;
-    let overdue = job.spec.overdue_at().is_some_and(|time| time < view.now());
-    let JobSpec { name, site, schedule, time_zone, notify, run_on_approval, start_deadline, next } = job.spec;
-    let (start_deadline, next_time) = (Some(start_deadline.into()), next.map(Into::into));
+    let open = open.iter().map(|name| Ok(slots::present(tables::SLOTS.require(&view.tables, name)?, &view.head.clock)));
+    let last =
+        job.last_ended.map(|instant| tables::SLOTS.get_if_whole(&view.tables, job.slot_name(instant))).transpose()?;
+    let overdue = job.spec.overdue_at().is_some_and(|time| time < view.clock().wall());
+    let JobSpec { name, site, schedule, time_zone, notify, run_on_approval, start_deadline, next, timeout } = job.spec;
+    let (start_deadline, next_time, timeout) =
+        (Some(start_deadline.into()), next.map(Into::into), timeout.map(Into::into));
     Ok(v1::Job {
-        spec: Some(v1::JobSpec { name, site, schedule, time_zone, notify, run_on_approval, start_deadline, next_time }),
+        spec: Some(v1::JobSpec {
+            name,
+            site,
+            schedule,
+            time_zone,
+            notify,
+            run_on_approval,
+            start_deadline,
+            next_time,
+            timeout,
+        }),
         agent: job.agent,
         recorded_through: Some(job.recorded_through.max(view.head.slot_horizon).into()),
         open_slots: open.collect::<Reply<_>>()?,
         overdue,
-        last_slot: last.flatten().map(Into::into),
+        last_slot: last.flatten().map(|slot| slots::present(slot, &view.head.clock)),
     })
 }

@@ -4,7 +4,9 @@
 mod admin;
 mod asking;
 mod backup;
+mod claiming;
 mod events;
+mod freeze;
 mod input;
 mod job_asking;
 mod jobs;
@@ -19,6 +21,9 @@ mod requests;
 mod sealing;
 mod sign_in;
 mod slots;
+mod status;
+mod subject;
+mod terms;
 mod tokens;
 mod voting;
 mod workers;
@@ -36,10 +41,12 @@ pub use self::requests::find as find_request;
 use crate::auth::Call;
 use crate::keys::Keyring;
 use crate::ledger::{Forbidden, Identity, Operation, Origin, Rejection, RequestId};
-use crate::log::{Committed, Log, LogError, View};
+use crate::limits::Budgets;
+use crate::log::{Committed, Log, LogError, Ticket, View};
 use crate::policy_file::PolicyPath;
 use crate::rpc::{ApiError, Reply};
 use crate::settings::Settings;
+use crate::telemetry::StoreChecker;
 
 /// How long a read waits for the state that its caller has already seen.
 const CATCH_UP_MAX: Duration = Duration::from_secs(2);
@@ -55,8 +62,8 @@ pub struct Api {
     pub policy_path: Option<PolicyPath>,
     /// The last event that NATS is known to hold.
     pub published: Arc<AtomicU64>,
-    /// Requests up to here may have been judged by an earlier version.
-    pub sequence_at_start: u64,
+    pub budgets: Arc<Budgets>,
+    pub checker: Arc<StoreChecker>,
     pub stopping: CancellationToken,
 }
 
@@ -79,8 +86,11 @@ impl Api {
         Ok(id)
     }
 
-    /// Puts a refused call on record, and hands back its error.
+    /// Puts a refused call on record if its caller has room for that, and hands back its error.
     pub async fn forbid(&self, call: &Call, identity: Option<Identity>, error: ApiError) -> ApiError {
+        if self.log.view().is_ok_and(|view| self.budgets.admit_bytes(&view, &call.caller.name, 0).is_err()) {
+            return error;
+        }
         self.commit(call, Forbidden { call: call.rpc.name.into(), identity }).await.err().unwrap_or(error)
     }
 
@@ -89,7 +99,18 @@ impl Api {
         self.commit_from(call, call.origin(), 0, op).await
     }
 
-    /// Only askers are pushed back: they are the ones that can flood, and people must get through a flood.
+    /// Takes room in the queue for a command that carries so many bytes, if the caller's budget and the disk have room.
+    /// Only askers wait for the queue: people must get through a flood.
+    fn admit(&self, call: &Call, bytes: usize) -> Reply<Ticket> {
+        if !call.rpc.is_vital {
+            self.budgets.admit_bytes(&*self.log.view()?, &call.caller.name, bytes)?;
+        }
+        // A claim does not log its action.
+        let room =
+            call.caller.is_asker().then(|| self.log.reserve(if call.rpc.is_vital { 0 } else { bytes })).transpose()?;
+        Ok(Ticket { room, is_vital: call.rpc.is_vital })
+    }
+
     async fn commit_from<O: Operation>(
         &self,
         call: &Call,
@@ -97,8 +118,7 @@ impl Api {
         bytes: usize,
         op: O,
     ) -> Reply<Committed<O::Answer>> {
-        let room = call.caller.is_asker().then(|| self.log.reserve(bytes)).transpose()?;
-        match self.log.append_in(room, origin, op).await {
+        match self.log.append_with(self.admit(call, bytes)?, origin, op).await {
             Err(LogError::Rejected(Rejection::NotApproved(request))) => {
                 Err(ApiError::new(Reason::NotApproved, self.present(&request)?.notice))
             }
@@ -106,23 +126,31 @@ impl Api {
         }
     }
 
-    /// Logs a command that `judge` builds from the policy in force, again if the policy changes meanwhile.
-    async fn commit_judged<O: Operation>(
+    /// For work whose cost grows with the size of an action.
+    async fn in_turn<T>(&self, call: &Call, bytes: usize, work: impl FnOnce() -> Reply<T>) -> Reply<T> {
+        let rules = if bytes == 0 { 0 } else { self.log.view()?.policy()?.rule_count() };
+        self.budgets.turns.run(&call.caller.name, bytes, rules, work).await
+    }
+
+    /// Logs a command that `judge` builds from the policy in force, again if the policy changes meanwhile. Also answers
+    /// what `judge` gave beside the command that was applied. `bytes` is the size of the action, if there is one.
+    async fn commit_judged<O: Operation, T>(
         &self,
         call: &Call,
         bytes: usize,
-        mut judge: impl FnMut(&View, &Policy) -> Reply<O>,
-    ) -> Reply<Committed<O::Answer>> {
+        judge: impl Fn(&View, &Policy) -> Reply<(O, T)>,
+    ) -> Reply<(Committed<O::Answer>, T)> {
         let mut judgements = 0;
         loop {
-            let (op, generation) = {
+            let judging = || {
                 let view = self.log.view()?;
-                (judge(&view, view.policy()?)?, view.head.policy_generation)
+                Ok((judge(&view, view.policy()?)?, view.head.policy_generation))
             };
+            let ((op, beside), generation) = self.in_turn(call, bytes, judging).await?;
             judgements += 1;
             match self.commit_from(call, Origin { judged_under: Some(generation), ..call.origin() }, bytes, op).await {
                 Err(error) if error.is_stale && judgements < JUDGEMENTS_MAX => {}
-                committed => return committed,
+                committed => return Ok((committed?, beside)),
             }
         }
     }

@@ -1,17 +1,16 @@
-//! How the broker is doing now, and what became of recent requests.
+//! What became of recent requests.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use countersign_proto::v1::{self, Event, EventKind};
 use prost::Message;
 
 use super::{Api, ApiError, Call, Reply, input};
-use crate::ledger::{Backlog, LogTime, Millis, RequestId, tables};
+use crate::ledger::{Millis, RequestId, WallTime, tables};
 use crate::log::View;
-use crate::store::Order;
+use crate::store::{Order, StoreError};
 
 /// Keeps the page quick however busy the fleet is.
 const EVENTS_COUNTED_MAX: usize = 250_000;
@@ -20,20 +19,6 @@ const RULES_SHOWN: usize = 10;
 const ANSWER_BUCKETS_SECONDS: [u64; 5] = [10, 60, 300, 900, 3600];
 
 impl Api {
-    pub async fn get_status(&self, _: &Call, _: v1::GetStatusRequest) -> Reply<v1::GetStatusResponse> {
-        let view = self.log.view()?;
-        let backlog = Backlog::read(&view.tables)?;
-        let lag = view.head.sequence.saturating_sub(self.published.load(Ordering::Relaxed));
-        Ok(v1::GetStatusResponse {
-            pending: backlog.pending,
-            oldest_pending_time: backlog.oldest.map(Into::into),
-            bus_lag: (!self.settings.nats.url.is_empty()).then_some(lag),
-            retention: Some(self.settings.retention.into()),
-            key_id: format!("{:08x}", self.keys.current_id()),
-            cursor: Some(view.head.cursor()),
-        })
-    }
-
     pub async fn get_overview(&self, _: &Call, input: v1::GetOverviewRequest) -> Reply<v1::GetOverviewResponse> {
         let period = input::duration("period", input.period)?.unwrap_or(Duration::from_hours(1));
         if !(Duration::from_mins(1)..=Duration::from_hours(24)).contains(&period) || input.periods > PERIODS_MAX {
@@ -45,20 +30,28 @@ impl Api {
 }
 
 fn overview(view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewResponse> {
-    let start = (view.now().0 / period_ms + 1).saturating_sub(count) * period_ms;
+    let clock = view.clock();
+    let start = (clock.wall().0 / period_ms + 1).saturating_sub(count) * period_ms;
     let empty =
-        |index| v1::Period { start_time: Some(LogTime(start + index * period_ms).into()), ..Default::default() };
+        |index| v1::Period { start_time: Some(WallTime(start + index * period_ms).into()), ..Default::default() };
     let mut periods: Vec<_> = (0..count).map(empty).collect();
     let (mut asks, mut waits_ms, mut counted_since) = (BTreeMap::<String, u64>::new(), Vec::new(), None);
 
     for (read, row) in tables::EVENTS.scan(&view.tables, tables::EVENTS.key(()), None, Order::Descending)?.enumerate() {
-        let stored = row?.1;
-        let index = stored.time.0.checked_sub(start).map(|offset| (offset / period_ms) as usize);
-        let Some(period) = index.and_then(|index| periods.get_mut(index)) else { break };
-        if read == EVENTS_COUNTED_MAX {
-            counted_since = Some(stored.time.into());
+        let stored = match row {
+            Err(StoreError::Damaged(_)) => continue,
+            row => row?.1,
+        };
+        if stored.time < clock.time_of(WallTime(start)) {
             break;
         }
+        if read == EVENTS_COUNTED_MAX {
+            counted_since = Some(clock.date(stored.time).into());
+            break;
+        }
+        // A wrong clock may have dated it outside them all.
+        let index = clock.date(stored.time).0.checked_sub(start).map(|offset| (offset / period_ms) as usize);
+        let Some(period) = index.and_then(|index| periods.get_mut(index)) else { continue };
         let event = Event::decode(stored.bytes.as_slice()).map_err(ApiError::internal)?;
         let kind = event.kind();
         match kind {
@@ -71,7 +64,7 @@ fn overview(view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewRes
             _ => {}
         }
         if let (EventKind::Approved | EventKind::Denied, Some(id)) = (kind, RequestId::parse(&event.request_id)) {
-            let asked = tables::REQUESTS.get(&view.tables, id.number)?.map(|request| request.created);
+            let asked = tables::REQUESTS.get_if_whole(&view.tables, id.number)?.map(|request| request.created);
             waits_ms.extend(asked.map(|asked| stored.time.0.saturating_sub(asked.0)));
         }
     }

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 
 use super::{ApiError, Reply};
 use crate::log::View;
-use crate::store::{Key, Order, Table};
+use crate::store::{Key, Order, StoreError, Table};
 
 /// Well under the 4 MiB that gRPC clients accept by default.
 const PAGE_BYTES_MAX: usize = 2 << 20;
@@ -41,7 +41,11 @@ impl Page {
             if items.len() == self.size || bytes > PAGE_BYTES_MAX || read == ROWS_READ_MAX {
                 return Ok((items, hex::encode(last)));
             }
-            let (key, record) = row?;
+            // One damaged record must not hide the others. The check of the store reports it.
+            let (key, record) = match row {
+                Err(StoreError::Damaged(_)) => continue,
+                row => row?,
+            };
             last = key;
             if let Some(item) = show(record)? {
                 bytes += item.encoded_len();

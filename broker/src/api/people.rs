@@ -15,7 +15,7 @@ impl Api {
             let last = tables::ACTIVITY.get(&view.tables, &name)?.filter(|last| accounts.contains(&last.account));
             accounts.sort_by_key(|account| last.as_ref().is_none_or(|last| last.account != *account));
             let accounts = accounts.into_iter().map(|(platform, id)| v1::Identity { platform, id }).collect();
-            Ok(v1::Person { name, accounts, active_time: last.map(|last| last.time.into()) })
+            Ok(v1::Person { name, accounts, active_time: last.map(|last| view.head.clock.date(last.time).into()) })
         };
         let mut names = input.names;
         if !input.approvers_of.is_empty() {

@@ -3,15 +3,16 @@
 use countersign_proto::v1;
 
 use super::notice::notice;
-use super::{Api, Reply};
-use crate::ledger::Brief;
-use crate::ledger::{Asker, Request, Terms, Vote};
+use super::{Api, Reply, terms};
+use crate::ledger::{Asker, Brief, Clock, Escalation, Request, Requirement, Terms, Vote};
 
 impl Api {
     /// Without its card.
     pub(super) fn present(&self, request: &Request) -> Reply<v1::Request> {
         let Asker { agent, session, context, site } = request.asker.clone();
-        let Brief { summary, messages } = self.open_brief(request)?;
+        let view = self.log.last_view()?;
+        let date = |time| Some(view.head.clock.date(time).into());
+        let Brief { summary, messages, .. } = self.open_brief(request)?;
         let owner = &request.fingerprint.card.0;
         let outcome = request.outcome.as_ref().map(|outcome| {
             let detail = self.open_remark(owner, outcome.detail.as_ref())?;
@@ -30,47 +31,50 @@ impl Api {
             summary,
             rules: request.rules.clone(),
             messages,
-            create_time: Some(request.created.into()),
-            deadline: request.stage.deadline().map(Into::into),
-            end_time: request.ended.map(Into::into),
-            votes: request.votes.iter().map(|vote| self.present_vote(owner, vote)).collect::<Reply<_>>()?,
+            create_time: date(request.created),
+            deadline: request.stage.deadline().and_then(date),
+            end_time: request.ended.and_then(date),
+            votes: request
+                .votes
+                .iter()
+                .map(|vote| self.present_vote(owner, vote, &view.head.clock))
+                .collect::<Reply<_>>()?,
             grant_id: request.grant.map(|id| id.to_string()).unwrap_or_default(),
             outcome: outcome.transpose()?,
             policy_generation: request.policy_generation,
             traceparent: request.traceparent.clone(),
             was_approved: request.was_approved,
             cancelled_by: request.cancelled_by.clone(),
-            ..request.terms.clone().map(|terms| present_terms(request, terms)).unwrap_or_default()
+            tripped_breaker: request.tripped_breaker,
+            ..Default::default()
         };
+        let is_judged_anew = request.stage.is_pending() && request.policy_generation != view.head.policy_generation;
+        let held =
+            if is_judged_anew { Some(terms::of_request(view.policy()?, request)) } else { request.terms.clone() };
+        if let Some(Terms { requirements, scopes, targets, remind_every, escalation, .. }) = held {
+            let requirement = |Requirement { voters, quorum }| v1::Requirement { voters, quorum };
+            shown.requirements = requirements.into_iter().map(requirement).collect();
+            shown.scopes = scopes.into_iter().map(Into::into).collect();
+            (shown.targets, shown.remind_every) = (targets, remind_every.map(Into::into));
+            shown.escalation = escalation.map(|Escalation { after, voters, targets }| v1::Escalation {
+                time: date(request.created + after),
+                voters,
+                targets,
+            });
+        }
         shown.notice = notice(&shown);
         Ok(shown)
     }
 
-    fn present_vote(&self, owner: &[u8], vote: &Vote) -> Reply<v1::Vote> {
+    fn present_vote(&self, owner: &[u8], vote: &Vote, clock: &Clock) -> Reply<v1::Vote> {
         Ok(v1::Vote {
             person: vote.person.clone(),
             decision: vote.decision.into(),
             scope: vote.scope.into(),
             reason: self.open_remark(owner, vote.reason.as_ref())?,
-            time: Some(vote.time.into()),
+            time: Some(clock.date(vote.time).into()),
             identity: vote.identity.as_ref().map(Into::into),
             gateway: vote.identity.as_ref().map(|identity| identity.gateway.clone()).unwrap_or_default(),
         })
-    }
-}
-
-fn present_terms(request: &Request, terms: Terms) -> v1::Request {
-    let requirements = terms.requirements.into_iter();
-    v1::Request {
-        requirements: requirements.map(|each| v1::Requirement { voters: each.voters, quorum: each.quorum }).collect(),
-        scopes: terms.scopes.into_iter().map(Into::into).collect(),
-        targets: terms.targets,
-        remind_every: terms.remind_every.map(Into::into),
-        escalation: terms.escalation.map(|later| v1::Escalation {
-            time: Some((request.created + later.after).into()),
-            voters: later.voters,
-            targets: later.targets,
-        }),
-        ..Default::default()
     }
 }

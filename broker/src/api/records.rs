@@ -8,7 +8,7 @@ use super::paging::page_size;
 use super::{Api, Call, Reply, input};
 use crate::keys::{Keyring, Sealing};
 use crate::ledger::StoredCard;
-use crate::ledger::{Head, LogTime, RequestId, tables};
+use crate::ledger::{Head, RequestId, WallTime, tables};
 use crate::store::{Snapshot, StoreError};
 
 const PAGE_BYTES_MAX: usize = 2 << 20;
@@ -66,11 +66,13 @@ fn bounds(tables: &Snapshot, head: &Head, filter: &v1::ListRecordsRequest) -> Re
 
 /// The sequence of the first event at or after `time`. The log's time never runs backwards.
 fn first_from(tables: &Snapshot, head: &Head, time: Timestamp) -> Result<u64, StoreError> {
-    let time = system_time(time).map(LogTime::from).unwrap_or_default();
+    let time = head.clock.time_of(system_time(time).map(WallTime::from).unwrap_or_default());
     let (mut low, mut high) = (head.pruned_sequence + 1, head.sequence + 1);
     while low < high {
         let middle = low.midpoint(high);
-        if tables::EVENTS.require(tables, middle)?.time < time {
+        // A damaged event counts as being of the time of the next that is whole.
+        let whole = (middle..high).find_map(|sequence| tables::EVENTS.get_if_whole(tables, sequence).transpose());
+        if whole.transpose()?.is_some_and(|event| event.time < time) {
             low = middle + 1;
         } else {
             high = middle;

@@ -30,18 +30,18 @@ impl Api {
     pub async fn create_sign_in(&self, call: &Call, _: v1::CreateSignInRequest) -> Reply<v1::CreateSignInResponse> {
         let code = hex::encode(rand::random::<[u8; 16]>());
         let start = StartSignIn { hash: token_hash(&code), lifetime: CODE_LIFETIME.into(), code: None };
-        let expire_time = Some(self.commit(call, start).await?.answer.into());
+        let expire_time = Some(self.log.date(self.commit(call, start).await?.answer)?);
         Ok(v1::CreateSignInResponse { code, expire_time, public_url: self.settings.public_url.clone() })
     }
 
     pub async fn sign_in(&self, call: &Call, _: v1::SignInRequest) -> Reply<v1::SignInResponse> {
         let (secret, code) = (new_secret(), Some(call.own_sign_in()?));
         let start = StartSignIn { hash: token_hash(&secret), lifetime: SIGN_IN_LIFETIME.into(), code };
-        Ok(v1::SignInResponse { secret, expire_time: Some(self.commit(call, start).await?.answer.into()) })
+        Ok(v1::SignInResponse { secret, expire_time: Some(self.log.date(self.commit(call, start).await?.answer)?) })
     }
 
     pub async fn sign_out(&self, call: &Call, _: v1::SignOutRequest) -> Reply<v1::SignOutResponse> {
-        self.commit(call, EndSignIn(call.own_sign_in()?)).await?;
+        self.commit(call, EndSignIn { hash: call.own_sign_in()? }).await?;
         Ok(v1::SignOutResponse {})
     }
 }

@@ -9,14 +9,14 @@ use super::paging::Page;
 use super::workers::required_lease;
 use super::{Api, ApiError, Call, Reply, input};
 use crate::keys::token_hash;
-use crate::ledger::{EndSlot, LogTime, MissSlots, Slot, SlotName, TakeSlot, tables};
+use crate::ledger::{Clock, EndSlot, MissSlots, Slot, SlotName, TakeSlot, WallTime, tables};
 use crate::log::Committed;
 use crate::store::Order;
 
 const CREDENTIAL_LENGTH_MIN: usize = 32;
 const MISSED_MAX: usize = 1000;
 /// The end of the year 9999, which is as far as RFC 3339 goes.
-const TIME_MAX: LogTime = LogTime(253_402_300_799_000);
+const TIME_MAX: WallTime = WallTime(253_402_300_799_000);
 
 impl Api {
     pub async fn take_slot(&self, call: &Call, input: v1::TakeSlotRequest) -> Reply<v1::TakeSlotResponse> {
@@ -34,7 +34,11 @@ impl Api {
             fallback_targets: self.policy_targets(call)?,
         };
         let Committed { answer: (held, slot), cursor } = self.commit(call, take).await?;
-        Ok(v1::TakeSlotResponse { held, slot: slot.map(Into::into), cursor: Some(cursor) })
+        Ok(v1::TakeSlotResponse {
+            held,
+            slot: slot.map(|slot| self.present_slot(slot)).transpose()?,
+            cursor: Some(cursor),
+        })
     }
 
     pub async fn end_slot(&self, call: &Call, input: v1::EndSlotRequest) -> Reply<v1::EndSlotResponse> {
@@ -46,7 +50,7 @@ impl Api {
         let (name, next) = (slot_name(call, input.name)?, next_time(input.next_time)?);
         let end = EndSlot { name, holder, state, exit_code: input.exit_code, next };
         let Committed { answer, cursor } = self.commit(call, end).await?;
-        Ok(v1::EndSlotResponse { slot: Some(answer.into()), cursor: Some(cursor) })
+        Ok(v1::EndSlotResponse { slot: Some(self.present_slot(answer)?), cursor: Some(cursor) })
     }
 
     pub async fn miss_slots(&self, call: &Call, input: v1::MissSlotsRequest) -> Reply<v1::MissSlotsResponse> {
@@ -54,7 +58,7 @@ impl Api {
             return Err(ApiError::new(Reason::TooLarge, format!("`schedule_times` is over the limit of {MISSED_MAX}")));
         }
         let (job, site) = (input::name("job", &input.job)?, job_site(call, &input.site)?);
-        let times = input.schedule_times.iter().map(|time| log_time("schedule_times", Some(*time)));
+        let times = input.schedule_times.iter().map(|time| wall_time("schedule_times", Some(*time)));
         let name =
             |scheduled| SlotName { agent: call.caller.name.clone(), job: job.clone(), scheduled, site: site.clone() };
         let miss = MissSlots {
@@ -72,9 +76,13 @@ impl Api {
         let (agent, job) = (agent_filter(call, &input.agent), Some(&input.job).filter(|job| !job.is_empty()));
         let (slots, next_page_token) = page.read(&view, &tables::SLOTS, agent.map(|agent| (agent, job)), |slot| {
             let matches = call.sees(&slot.name.agent, &slot.name.job) && job.is_none_or(|job| *job == slot.name.job);
-            Ok(matches.then(|| slot.into()))
+            Ok(matches.then(|| present(slot, &view.head.clock)))
         })?;
         Ok(v1::ListSlotsResponse { slots, next_page_token, cursor: Some(view.head.cursor()) })
+    }
+
+    pub(super) fn present_slot(&self, slot: Slot) -> Reply<v1::Slot> {
+        Ok(present(slot, &self.log.last_view()?.head.clock))
     }
 
     /// The agent's owner and its `notify`, for a job that names nobody.
@@ -97,13 +105,13 @@ pub(super) fn job_site(call: &Call, stated: &str) -> Reply<String> {
     input::label("site", call.site.as_deref().filter(|_| !stated.is_empty()).unwrap_or(stated))
 }
 
-pub(super) fn log_time(field: &str, time: Option<Timestamp>) -> Reply<LogTime> {
-    let time = time.and_then(system_time).map(LogTime::from).filter(|time| *time <= TIME_MAX);
+pub(super) fn wall_time(field: &str, time: Option<Timestamp>) -> Reply<WallTime> {
+    let time = time.and_then(system_time).map(WallTime::from).filter(|time| *time <= TIME_MAX);
     time.ok_or_else(|| ApiError::invalid(format!("`{field}` must be a time from 1970 to 9999")))
 }
 
-pub(super) fn next_time(time: Option<Timestamp>) -> Reply<Option<LogTime>> {
-    time.map(|time| log_time("next_time", Some(time))).transpose()
+pub(super) fn next_time(time: Option<Timestamp>) -> Reply<Option<WallTime>> {
+    time.map(|time| wall_time("next_time", Some(time))).transpose()
 }
 
 pub(super) fn slot_name(call: &Call, name: Option<v1::SlotName>) -> Reply<SlotName> {
@@ -111,27 +119,25 @@ pub(super) fn slot_name(call: &Call, name: Option<v1::SlotName>) -> Reply<SlotNa
     Ok(SlotName {
         agent: call.caller.name.clone(),
         job: input::name("name.job", &job)?,
-        scheduled: log_time("name.schedule_time", schedule_time)?,
+        scheduled: wall_time("name.schedule_time", schedule_time)?,
         site: job_site(call, &site)?,
     })
 }
 
-impl From<Slot> for v1::Slot {
-    fn from(slot: Slot) -> Self {
-        let end_time = (!slot.is_open()).then(|| slot.until.into());
-        let SlotName { agent, job, scheduled, site } = slot.name;
-        let request = slot.hindrances.refused.or(slot.hindrances.open.first().copied());
-        Self {
-            name: Some(v1::SlotName { job, site, schedule_time: Some(scheduled.into()) }),
-            agent,
-            state: slot.state.into(),
-            start_time: slot.started.map(Into::into),
-            end_time,
-            exit_code: slot.exit_code,
-            rules: slot.hindrances.rules,
-            request_id: request.map(|id| id.to_string()).unwrap_or_default(),
-            runner_site: slot.runner_site,
-            triggered_by: slot.triggered_by,
-        }
+pub(super) fn present(slot: Slot, clock: &Clock) -> v1::Slot {
+    let end_time = (!slot.is_open()).then(|| clock.date(slot.until).into());
+    let SlotName { agent, job, scheduled, site } = slot.name;
+    let request = slot.hindrances.refused.or(slot.hindrances.open.first().copied());
+    v1::Slot {
+        name: Some(v1::SlotName { job, site, schedule_time: Some(scheduled.into()) }),
+        agent,
+        state: slot.state.into(),
+        start_time: slot.started.map(|time| clock.date(time).into()),
+        end_time,
+        exit_code: slot.exit_code,
+        rules: slot.hindrances.rules,
+        request_id: request.map(|id| id.to_string()).unwrap_or_default(),
+        runner_site: slot.runner_site,
+        triggered_by: slot.triggered_by,
     }
 }

@@ -2,11 +2,10 @@ use std::time::Duration;
 
 use countersign_proto::v1::{self, Cursor, Role};
 
-use super::admin::FREEZE;
 use super::paging::Page;
 use super::{Api, ApiError, Call, Reply, input};
 use crate::keys::{new_secret, token_hash};
-use crate::ledger::{ChangeTokens, CreateToken, LogTime, Token, TokenChange, tables};
+use crate::ledger::{ChangeTokens, Clock, CreateToken, Token, TokenChange, tables};
 use crate::log::Committed;
 use crate::store::Order;
 
@@ -15,15 +14,17 @@ const LIFETIME_MAX: Duration = Duration::from_hours(100 * 365 * 24);
 impl Api {
     pub async fn who_am_i(&self, call: &Call, _: v1::WhoAmIRequest) -> Reply<v1::WhoAmIResponse> {
         let view = self.view_at(None).await?;
-        let reason = view.head.frozen.as_ref().and_then(|frozen| frozen.reason.as_ref());
+        let freezes = if call.caller.is_asker() { Vec::new() } else { self.present_freezes(&view)? };
+        let reason = freezes.iter().rev().map(|freeze| &freeze.reason).find(|reason| !reason.is_empty());
         Ok(v1::WhoAmIResponse {
             name: call.caller.name.clone(),
             role: call.caller.role.into(),
             site: call.site.clone().unwrap_or_default(),
             version: env!("CARGO_PKG_VERSION").into(),
             namespace: self.settings.namespace.clone(),
-            frozen: view.head.frozen.is_some(),
-            freeze_reason: self.open_remark(FREEZE, reason.filter(|_| !call.caller.is_asker()))?,
+            frozen: view.head.is_frozen(),
+            freeze_reason: reason.cloned().unwrap_or_default(),
+            freezes,
             cursor: Some(view.head.cursor()),
             public_url: self.settings.public_url.clone(),
         })
@@ -43,15 +44,15 @@ impl Api {
             lifetime: input::duration_up_to("lifetime", input.lifetime, LIFETIME_MAX)?,
         };
         let Committed { answer, cursor } = self.commit(call, create).await?;
-        let now = answer.created;
-        Ok(v1::CreateTokenResponse { secret, token: Some(present(answer, now)), cursor: Some(cursor) })
+        let clock = &self.log.last_view()?.head.clock;
+        Ok(v1::CreateTokenResponse { secret, token: Some(present(answer, clock)), cursor: Some(cursor) })
     }
 
     pub async fn list_tokens(&self, _: &Call, input: v1::ListTokensRequest) -> Reply<v1::ListTokensResponse> {
         let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
         let view = self.view_at(input.min_cursor).await?;
-        let (tokens, next_page_token) =
-            page.read(&view, &tables::TOKENS, (), |token| Ok(token.run.is_none().then(|| present(token, view.now()))))?;
+        let (tokens, next_page_token) = page
+            .read(&view, &tables::TOKENS, (), |token| Ok(token.run.is_none().then(|| present(token, &view.clock()))))?;
         Ok(v1::ListTokensResponse { tokens, next_page_token, cursor: Some(view.head.cursor()) })
     }
 
@@ -73,20 +74,20 @@ impl Api {
     ) -> Reply<(Vec<v1::Token>, Cursor)> {
         let id_or_name = input::name("id_or_name", id_or_name)?;
         let Committed { answer, cursor } = self.commit(call, ChangeTokens { id_or_name, change }).await?;
-        let now = self.log.view()?.now();
+        let clock = self.log.last_view()?.clock();
         self.log.settle().await;
-        Ok((answer.into_iter().map(|token| present(token, now)).collect(), cursor))
+        Ok((answer.into_iter().map(|token| present(token, &clock)).collect(), cursor))
     }
 }
 
-fn present(token: Token, now: LogTime) -> v1::Token {
+fn present(token: Token, clock: &Clock) -> v1::Token {
     v1::Token {
         id: token.id(),
-        state: token.state_at(now).into(),
+        state: token.state(clock).into(),
+        expire_time: token.end(clock).map(|end| clock.date(end).into()),
         name: token.name,
         role: token.role.into(),
         site: token.site.unwrap_or_default(),
-        create_time: Some(token.created.into()),
-        expire_time: token.expires.map(Into::into),
+        create_time: Some(clock.date(token.created).into()),
     }
 }

@@ -1,7 +1,7 @@
 use countersign_policy::Policy;
 use countersign_proto::v1::{self, Decision, Reason, Role, Scope};
 
-use super::{Api, ApiError, Call, Reply, input, judge, requests};
+use super::{Api, ApiError, Call, Reply, input, requests, terms};
 use crate::keys::{Sealed, Sealing};
 use crate::ledger::GrantDescription;
 use crate::ledger::{CastVote, Identity, Request};
@@ -19,28 +19,27 @@ impl Api {
         };
         let identity = identity(call, input.identity)?;
 
-        let mut is_stranger = false;
-        let committed = self
-            .commit_judged(call, 0, |view, policy| {
-                let person = person(call, identity.as_ref(), policy).inspect_err(|_| is_stranger = true)?;
-                let request = requests::find(view, call, id)?;
-                Ok(CastVote {
-                    id,
-                    person,
-                    identity: identity.clone().or_else(|| call.inbox_identity()),
-                    decision,
-                    scope,
-                    reason: self.seal_remark(&request.fingerprint.card.0, &reason)?,
-                    terms: judge::ledger_terms(&policy.terms(&request.asker.agent, &request.rules), &request.asker),
-                    grant_description: if scope > Scope::Once { self.grant_description(view, &request)? } else { None },
-                })
-            })
-            .await;
-        let Committed { answer: (result, request), cursor } = match committed {
-            Err(error) if is_stranger => return Err(self.forbid(call, identity, error).await),
-            committed => committed?,
+        let command = |view: &View, policy: &Policy| {
+            let (person, request) = (person(call, identity.as_ref(), policy)?, requests::find(view, call, id)?);
+            let breaker = || terms::breaker(&policy.terms(&request.asker.agent, &[]), &request.asker);
+            let vote = CastVote {
+                id,
+                person,
+                identity: identity.clone().or_else(|| call.inbox_identity()),
+                decision,
+                scope,
+                reason: self.seal_remark(&request.fingerprint.card.0, &reason)?,
+                terms: terms::of_request(policy, &request),
+                breaker: if decision == Decision::Deny { breaker() } else { 0 },
+                grant_description: if scope > Scope::Once { self.grant_description(view, &request)? } else { None },
+            };
+            Ok((vote, ()))
         };
-
+        let stranger = person(call, identity.as_ref(), self.log.view()?.policy()?).err();
+        if let Some(error) = stranger {
+            return Err(self.forbid(call, identity, error).await);
+        }
+        let (Committed { answer: (result, request), cursor }, ()) = self.commit_judged(call, 0, command).await?;
         Ok(v1::VoteResponse { result: result.into(), request: Some(self.present(&request)?), cursor: Some(cursor) })
     }
 

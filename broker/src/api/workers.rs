@@ -7,7 +7,7 @@ use countersign_proto::v1::{self, DeliveryState};
 
 use super::paging::Page;
 use super::{Api, ApiError, Call, Reply, input, requests};
-use crate::ledger::{Delivery, HoldLease, Millis, RecordDelivery, tables};
+use crate::ledger::{Clock, Delivery, HoldLease, Millis, RecordDelivery, tables};
 use crate::log::Committed;
 use crate::store::Order;
 
@@ -27,8 +27,10 @@ impl Api {
             DeliveryState::Reserved => required_lease(input.lease)?,
             _ => Millis::default(),
         };
+        let request = self.request_id(&input.request_id).await?;
+        requests::find(&*self.log.view()?, call, request)?;
         let record = RecordDelivery {
-            request: input::request_id(&input.request_id)?,
+            request,
             target: input::required_label("target", &input.target)?,
             state,
             holder: input::required_label("holder", &input.holder)?,
@@ -44,7 +46,11 @@ impl Api {
         if accepted && state == DeliveryState::Failed {
             tracing::warn!(id = %delivery.request, target = delivery.target, "a card cannot be delivered");
         }
-        Ok(v1::RecordDeliveryResponse { accepted, delivery: Some(delivery.into()), cursor: Some(cursor) })
+        Ok(v1::RecordDeliveryResponse {
+            accepted,
+            delivery: Some(present(delivery, &self.log.last_view()?.head.clock)),
+            cursor: Some(cursor),
+        })
     }
 
     pub async fn list_deliveries(
@@ -56,11 +62,13 @@ impl Api {
         let view = self.view_at(input.min_cursor).await?;
         let (deliveries, next_page_token) = if input.request_id.is_empty() {
             page.read(&view, &tables::LIVE_DELIVERIES, (), |key| {
-                Ok(Some(tables::DELIVERIES.require(&view.tables, key)?.into()))
+                Ok(Some(present(tables::DELIVERIES.require(&view.tables, key)?, &view.head.clock)))
             })?
         } else {
             let request = requests::find(&view, call, input::request_id(&input.request_id)?)?;
-            page.read(&view, &tables::DELIVERIES, request.id.number, |delivery| Ok(Some(delivery.into())))?
+            page.read(&view, &tables::DELIVERIES, request.id.number, |delivery| {
+                Ok(Some(present(delivery, &view.head.clock)))
+            })?
         };
         Ok(v1::ListDeliveriesResponse { deliveries, next_page_token, cursor: Some(view.head.cursor()) })
     }
@@ -72,7 +80,11 @@ impl Api {
             lasts: input::duration_up_to("duration", input.duration, NAMED_LEASE_MAX)?,
         };
         let Committed { answer: (held, until), cursor } = self.commit(call, hold).await?;
-        Ok(v1::HoldLeaseResponse { held, expire_time: until.map(Into::into), cursor: Some(cursor) })
+        Ok(v1::HoldLeaseResponse {
+            held,
+            expire_time: until.map(|time| self.log.date(time)).transpose()?,
+            cursor: Some(cursor),
+        })
     }
 }
 
@@ -80,17 +92,8 @@ pub(super) fn required_lease(lease: Option<WireDuration>) -> Reply<Millis> {
     input::duration_up_to("lease", lease, LEASE_MAX)?.ok_or_else(|| ApiError::invalid("`lease` is required"))
 }
 
-impl From<Delivery> for v1::Delivery {
-    fn from(Delivery { request, target, state, holder, messages, reserved_until, revision }: Delivery) -> Self {
-        let reserved_until = reserved_until.map(Into::into);
-        Self {
-            request_id: request.to_string(),
-            target,
-            state: state.into(),
-            holder,
-            messages,
-            reserved_until,
-            revision,
-        }
-    }
+fn present(delivery: Delivery, clock: &Clock) -> v1::Delivery {
+    let Delivery { request, target, state, holder, messages, reserved_until, revision } = delivery;
+    let (request_id, reserved_until) = (request.to_string(), reserved_until.map(|time| clock.date(time).into()));
+    v1::Delivery { request_id, target, state: state.into(), holder, messages, reserved_until, revision }
 }

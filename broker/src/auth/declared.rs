@@ -14,7 +14,7 @@ pub async fn register(tokens: &[DeclaredToken], log: &Log) -> Result<Option<Stri
     for DeclaredToken(declared) in tokens {
         let (known, wanted) = (declare(declared, log).await?, &declared.token);
         // It would otherwise keep a power that the file seems to have taken away.
-        if matches!(known.state_at(log.view()?.now()), TokenState::Active | TokenState::Suspended)
+        if matches!(known.state(&log.view()?.clock()), TokenState::Active | TokenState::Suspended)
             && (&known.name, known.role, &known.site) != (&wanted.name, wanted.role, &wanted.site)
         {
             mismatch = Some(wanted.name.clone());
@@ -26,7 +26,7 @@ pub async fn register(tokens: &[DeclaredToken], log: &Log) -> Result<Option<Stri
 /// Warns if the token should work and does not.
 pub async fn declare(declared: &DeclareToken, log: &Log) -> Result<Token, LogError> {
     let known = log.append(Origin::default(), declared.clone()).await?.answer;
-    let state = known.state_at(log.view()?.now());
+    let state = known.state(&log.view()?.clock());
     if state != TokenState::Active && declared.source != TokenSource::Revocation {
         tracing::warn!(name = known.name, id = known.id(), "a token in the home or the settings is {}", state.word());
     }

@@ -57,7 +57,8 @@ impl Call {
         let Some(Vouched { account, expires, .. }) = &self.caller.vouched else {
             return working_token(view, self.caller.token).map(drop);
         };
-        if view.now() < *expires && view.policy()?.agent_of_service_account(account) == Some(&self.caller.name) {
+        if view.clock().wall() < *expires && view.policy()?.agent_of_service_account(account) == Some(&self.caller.name)
+        {
             return Ok(());
         }
         // The caller may well hold a newer token by now.
@@ -106,7 +107,7 @@ impl Authenticator {
         let accounts = self.service_accounts.as_ref();
         let accounts =
             accounts.ok_or_else(|| refuse("this broker has no [service_accounts] in its settings".into()))?;
-        let account = accounts.verify(token, view.now()).map_err(|refusal| match refusal {
+        let account = accounts.verify(token, view.clock().wall()).map_err(|refusal| match refusal {
             Refusal::Invalid(_) => refuse(refusal.to_string()),
             Refusal::KeysAwaited => ApiError::new(Reason::Unavailable, refusal),
         })?;
@@ -134,7 +135,7 @@ fn sign_in(view: &View, hash: Sha256, rpc: &Rpc) -> Reply<Option<SignIn>> {
 
 fn working_token(view: &View, hash: Sha256) -> Reply<Token> {
     let token = tables::TOKENS.get(&view.tables, hash.0)?;
-    match token.map(|token| (token.state_at(view.now()), token)) {
+    match token.map(|token| (token.state(&view.clock()), token)) {
         Some((TokenState::Active, token)) => Ok(token),
         Some((TokenState::Suspended, _)) => Err(ApiError::new(Reason::Suspended, "this token is suspended")),
         Some((state, _)) => Err(ApiError::new(Reason::Unauthenticated, format!("this token is {}", state.word()))),

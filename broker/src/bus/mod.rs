@@ -107,7 +107,7 @@ impl Publisher {
             let epoch = self.log.view()?.head.epoch;
             let events = {
                 let view = self.log.view_after(Cursor { epoch, sequence: bookmark.event }).await?;
-                StoredEvent::after(&view.tables, bookmark.event, WINDOW)?
+                StoredEvent::after(&view.tables, &view.head, bookmark.event, WINDOW)?
             };
             self.require_connection()?;
             self.publish(&events, &mut bookmark).await?;
@@ -199,7 +199,9 @@ fn own_sequence(view: &View, payload: &[u8]) -> Result<Option<u64>, Failure> {
     let Ok(event) = serde_json::from_slice::<Event>(payload) else { return Ok(None) };
     Ok(match event.cursor.filter(|cursor| cursor.epoch == view.head.epoch) {
         Some(cursor) if cursor.sequence <= view.head.pruned_sequence => Some(view.head.pruned_sequence),
-        Some(cursor) if StoredEvent::after(&view.tables, cursor.sequence - 1, 1)? == [event] => Some(cursor.sequence),
+        Some(cursor) if StoredEvent::after(&view.tables, &view.head, cursor.sequence - 1, 1)? == [event] => {
+            Some(cursor.sequence)
+        }
         _ => None,
     })
 }

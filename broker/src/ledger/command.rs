@@ -4,40 +4,6 @@ use serde::{Deserialize, Serialize};
 use super::*;
 use crate::keys::Sha256;
 
-/// The version of an encoded [`Entry`].
-const ENTRY_FORMAT: u8 = 1;
-
-/// A command, and the time that the log gave it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
-    pub time: LogTime,
-    pub command: Command,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum EntryError {
-    #[error("a log entry has format {0}, and this version of countersign reads {ENTRY_FORMAT}")]
-    UnknownFormat(u8),
-    #[error("a log entry is damaged")]
-    Damaged,
-}
-
-impl Entry {
-    pub fn encode(&self) -> Result<Vec<u8>, EntryError> {
-        let mut bytes = vec![ENTRY_FORMAT];
-        rmp_serde::encode::write(&mut bytes, self).map_err(|_| EntryError::Damaged)?;
-        Ok(bytes)
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
-        match bytes.split_first() {
-            Some((&ENTRY_FORMAT, entry)) => rmp_serde::from_slice(entry).map_err(|_| EntryError::Damaged),
-            Some((format, _)) => Err(EntryError::UnknownFormat(*format)),
-            None => Err(EntryError::Damaged),
-        }
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub origin: Origin,
@@ -59,7 +25,6 @@ pub struct Caller {
     pub name: String,
     pub role: Role,
     /// Set if `token` is not a stored one.
-    #[serde(default)]
     pub vouched: Option<Vouched>,
 }
 
@@ -67,7 +32,7 @@ pub struct Caller {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vouched {
     pub account: String,
-    pub expires: LogTime,
+    pub expires: WallTime,
     /// The generation of the policy that made the account this agent.
     pub under: u64,
 }
@@ -120,7 +85,7 @@ operations! {
     SetYolo -> Option<LogTime>,
     ResetSession -> usize,
     EndSession -> (usize, usize),
-    Freeze -> (),
+    Freeze -> u64,
     Unfreeze -> (),
     ActivatePolicy -> u64,
     CreateToken -> Token,

@@ -4,16 +4,16 @@ use countersign_proto::v1::{Cursor, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use super::events::{Actor, event};
-use super::{Applied, Freeze, Frozen, Ledger, LogTime, Stage, VERSION, tables};
+use super::{Applied, Clock, Freeze, Frozen, Ledger, Stage, VERSION, WallTime, tables};
 use crate::keys::{KeyId, Sha256};
 use crate::store::{Read, StoreError};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Head {
     pub version: u32,
-    /// How many log entries have been applied.
+    /// How many commands have been applied.
     pub position: u64,
-    pub time: LogTime,
+    pub clock: Clock,
     /// Zero until the store has begun its first.
     pub epoch: u64,
     /// The sequence of the last event before this epoch.
@@ -25,12 +25,13 @@ pub struct Head {
     pub pruned_sequence: u64,
     pub pruned_hash: Option<Sha256>,
     pub policy_generation: u64,
-    pub frozen: Option<Frozen>,
+    /// Those in force, oldest first.
+    pub freezes: Vec<Frozen>,
     /// Every key that stored values may name.
     pub keys: Vec<KeyId>,
     /// Nothing is known of slots up to here, so none of them may run.
-    pub slot_horizon: LogTime,
-    /// The position of the last command to freeze, even if it found the broker frozen.
+    pub slot_horizon: WallTime,
+    /// The position of the last command to freeze, which is that freeze's id.
     pub last_freeze: u64,
     /// From a restore until the first unfreeze.
     pub is_recovering: bool,
@@ -42,6 +43,10 @@ impl Head {
             Self { version, .. } if version > VERSION => Err(StoreError::NewerLedger(version)),
             head => Ok(head),
         }
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        !self.freezes.is_empty()
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -65,7 +70,7 @@ impl BeginEpoch {
             return Ok(());
         }
         ledger.head.is_recovering = true;
-        Freeze(Frozen { reason: None }).apply(ledger)?;
+        Freeze::default().record(ledger)?;
         for number in tables::OPEN.all(ledger.tables, ())? {
             let mut request = tables::REQUESTS.require(ledger.tables, number)?;
             ledger.advance(&mut request, Stage::Expired, Actor::default())?;
@@ -76,19 +81,21 @@ impl BeginEpoch {
         ledger.end_every_yolo()?;
         ledger.end_every_slot()?;
         ledger.suspend_every_token()?;
-        ledger.head.slot_horizon = ledger.now;
+        ledger.head.slot_horizon = ledger.wall();
         Ok(())
     }
 }
 
 /// Comes before a key's first use, so that a broker without it refuses to start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RegisterKey(pub KeyId);
+pub struct RegisterKey {
+    pub key: KeyId,
+}
 
 impl RegisterKey {
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        if !ledger.head.keys.contains(&self.0) {
-            ledger.head.keys.push(self.0);
+        if !ledger.head.keys.contains(&self.key) {
+            ledger.head.keys.push(self.key);
         }
         Ok(())
     }
@@ -96,16 +103,18 @@ impl RegisterKey {
 
 /// Switches on the behaviour of a later version, at the same place in the log for every broker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RaiseVersion(pub u32);
+pub struct RaiseVersion {
+    pub version: u32,
+}
 
 impl RaiseVersion {
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        if self.0 > VERSION {
-            return Err(StoreError::NewerLedger(self.0).into());
+        if self.version > VERSION {
+            return Err(StoreError::NewerLedger(self.version).into());
         }
-        if self.0 > ledger.head.version {
-            ledger.head.version = self.0;
-            ledger.record(Event { subject: self.0.to_string(), ..event(EventKind::VersionRaised) })?;
+        if self.version > ledger.head.version {
+            ledger.head.version = self.version;
+            ledger.record(Event { subject: self.version.to_string(), ..event(EventKind::VersionRaised) })?;
         }
         Ok(())
     }

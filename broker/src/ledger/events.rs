@@ -1,12 +1,15 @@
 //! The audit trail: each event names the hash of the one before.
 
-use countersign_proto::v1::{Event, EventKind, Scope};
+use countersign_proto::v1::{Cursor, Event, EventKind, Scope};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Asker, Identity, Ledger, LogTime, Request, SlotName, tables};
+use super::{Asker, Head, Identity, Ledger, LogTime, Request, SlotName, tables};
 use crate::keys::Sha256;
-use crate::store::{Order, Read, StoreError};
+use crate::store::{Read, StoreError};
+
+/// What an event's row takes besides the event.
+const ROW_BYTES: i64 = 100;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredEvent {
@@ -15,6 +18,9 @@ pub struct StoredEvent {
     pub bytes: Vec<u8>,
     pub time: LogTime,
     pub(super) takes_along: Option<Companion>,
+    /// Who was charged for it, and how many bytes.
+    #[serde(default)]
+    pub(super) charge: (String, i64),
 }
 
 /// What is erased when an event passes retention.
@@ -51,13 +57,20 @@ impl Actor {
 }
 
 impl StoredEvent {
-    /// Up to `limit` events that follow `sequence`.
-    pub fn after(tables: &impl Read, sequence: u64, limit: usize) -> Result<Vec<Event>, StoreError> {
-        let events = &tables::EVENTS;
-        let rows = events.scan(tables, events.key(()), Some(&events.key(sequence)), Order::Ascending)?;
-        rows.take(limit)
-            .map(|row| Event::decode(row?.1.bytes.as_slice()).map_err(|_| StoreError::Damaged("events")))
-            .collect()
+    /// Up to `limit` events that follow `sequence`. One that is damaged has a stand-in, so that readers get past it.
+    pub fn after(tables: &impl Read, head: &Head, sequence: u64, limit: usize) -> Result<Vec<Event>, StoreError> {
+        let read = |sequence| {
+            let stored = tables::EVENTS.get_if_whole(tables, sequence)?;
+            let cursor = Some(Cursor { epoch: head.epoch, sequence });
+            Ok(stored
+                .and_then(|stored| stored.event())
+                .unwrap_or_else(|| Event { cursor, ..event(EventKind::Damaged) }))
+        };
+        (sequence.max(head.pruned_sequence).saturating_add(1)..=head.sequence).take(limit).map(read).collect()
+    }
+
+    pub fn event(&self) -> Option<Event> {
+        Event::decode(self.bytes.as_slice()).ok()
     }
 }
 
@@ -101,7 +114,7 @@ impl Ledger<'_, '_> {
     pub(super) fn append(&mut self, mut event: Event, takes_along: Option<Companion>) -> Result<(), StoreError> {
         self.head.sequence += 1;
         event.cursor = Some(self.head.cursor());
-        event.time = Some(self.now.into());
+        event.time = Some(self.wall().into());
         event.policy_generation = self.head.policy_generation;
         event.previous_hash = self.head.hash.map(|hash| hash.0.to_vec()).unwrap_or_default();
         if !self.origin.traceparent.is_empty() {
@@ -109,6 +122,13 @@ impl Ledger<'_, '_> {
         }
         let bytes = event.encode_to_vec();
         self.head.hash = Some(Sha256::of(&[&bytes]));
-        tables::EVENTS.put(self.tables, self.head.sequence, &StoredEvent { bytes, time: self.now, takes_along })
+        let payer =
+            if event.agent.is_empty() || event.kind() == EventKind::Forbidden { self.actor() } else { event.agent };
+        let cost = self.start_counting().max(0) + bytes.len() as i64 + ROW_BYTES;
+        self.charge(&payer, cost)?;
+        let stored = StoredEvent { bytes, time: self.now, takes_along, charge: (payer, cost) };
+        tables::EVENTS.put(self.tables, self.head.sequence, &stored)?;
+        self.start_counting();
+        Ok(())
     }
 }

@@ -1,22 +1,26 @@
 //! The rules of a request's life. The ledger reads no clock, random source or file: whatever those
-//! decide is in the entry, so every store that is fed one log ends the same.
+//! decide is in the log, so every store that is fed one log ends the same.
 
 mod access;
+mod clock;
 mod command;
 mod control;
 mod deliveries;
 mod events;
 mod rejection;
 mod requests;
+mod retention;
 mod schedules;
 pub mod tables;
 mod tick;
 mod time;
+mod usage;
 
-use countersign_proto::v1::Role;
+use countersign_proto::v1::{Event, EventKind, Role};
 
 pub use self::access::*;
-pub use self::command::{Caller, Command, Entry, EntryError, Op, Operation, Origin, Output, Vouched};
+pub use self::clock::{Clock, Jump, Reading};
+pub use self::command::{Caller, Command, Op, Operation, Origin, Output, Vouched};
 pub use self::control::{Barrier, BeginEpoch, Head, RaiseVersion, RegisterKey};
 pub use self::deliveries::*;
 pub use self::events::StoredEvent;
@@ -24,11 +28,13 @@ pub use self::rejection::Rejection;
 pub use self::requests::*;
 pub use self::schedules::*;
 pub use self::tick::Tick;
-pub use self::time::{LogTime, Millis};
+pub use self::time::{LogTime, Millis, WallTime};
+use self::usage::Charges;
+pub use self::usage::Usage;
 use crate::store::{Batch, StoreError};
 
 /// The behaviour that this code implements. See [`RaiseVersion`].
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A rejected command is answered and the log goes on. A failed store stops the broker.
 pub enum Failure {
@@ -50,29 +56,37 @@ impl From<StoreError> for Failure {
 
 type Applied<T> = Result<T, Failure>;
 
-/// What one batch of entries did.
+/// What one batch of commands did.
 pub struct Transition {
     pub head: Head,
-    /// One for each entry, in order.
+    /// One for each command, in order.
     pub answers: Vec<Result<Output, Rejection>>,
     /// The numbers of the requests that left a state.
     pub moved: Vec<u64>,
 }
 
-/// Applies entries in order. The caller commits `tables`, and only then acts on the result.
-pub fn apply(tables: &mut Batch<'_>, entries: impl IntoIterator<Item = Entry>) -> Result<Transition, StoreError> {
+/// Moves time on to `reading`, and applies the commands in order. The caller commits `tables`, and only then acts on
+/// the result.
+pub fn apply(tables: &mut Batch<'_>, reading: Reading, commands: Vec<Command>) -> Result<Transition, StoreError> {
     let mut head = Head::read(tables)?;
-    let (mut answers, mut moved) = (Vec::new(), Vec::new());
-    for Entry { time, command: Command { origin, op } } in entries {
+    let jump = head.clock.advance(reading);
+    let (mut answers, mut moved, mut charges) = (Vec::new(), Vec::new(), Charges::default());
+    let (origin, now) = (&Origin::default(), head.clock.now);
+    let mut ledger = Ledger { now, tables, head: &mut head, origin, moved: &mut moved, charges: &mut charges };
+    ledger.start_counting();
+    jump.into_iter().try_for_each(|jump| ledger.note_jump(jump))?;
+    for Command { origin, op } in commands {
         head.position += 1;
-        head.time = head.time.max(time);
-        let mut ledger = Ledger { now: head.time, tables, head: &mut head, origin: &origin, moved: &mut moved };
+        let origin = &origin;
+        let mut ledger = Ledger { now, tables, head: &mut head, origin, moved: &mut moved, charges: &mut charges };
+        ledger.start_counting();
         answers.push(match ledger.admit().and_then(|()| op.apply(&mut ledger)) {
             Ok(output) => Ok(output),
             Err(Failure::Rejected(rejection)) => Err(rejection),
             Err(Failure::Store(error)) => return Err(error),
         });
     }
+    charges.save(tables)?;
     tables::HEAD.put(tables, (), &head)?;
     Ok(Transition { head, answers, moved })
 }
@@ -84,6 +98,7 @@ struct Ledger<'a, 't> {
     head: &'a mut Head,
     origin: &'a Origin,
     moved: &'a mut Vec<u64>,
+    charges: &'a mut Charges,
 }
 
 impl Ledger<'_, '_> {
@@ -94,8 +109,10 @@ impl Ledger<'_, '_> {
                 Some(vouched) if vouched.under != self.head.policy_generation => {
                     return Err(Rejection::StalePolicy.into());
                 }
-                Some(vouched) => self.now < vouched.expires,
-                None => tables::TOKENS.get(self.tables, caller.token.0)?.is_some_and(|token| token.works_at(self.now)),
+                Some(vouched) => self.wall() < vouched.expires,
+                None => {
+                    tables::TOKENS.get(self.tables, caller.token.0)?.is_some_and(|token| token.works(&self.head.clock))
+                }
             };
             if !works {
                 return Err(Rejection::TokenEnded.into());
@@ -105,6 +122,22 @@ impl Ledger<'_, '_> {
             Some(generation) if generation != self.head.policy_generation => Err(Rejection::StalePolicy.into()),
             _ => Ok(()),
         }
+    }
+
+    fn wall(&self) -> WallTime {
+        self.head.clock.wall()
+    }
+
+    /// A cluster's log can hold commands of ledger version 1, which must do what they did then.
+    fn is_version_1(&self) -> bool {
+        self.head.version < 2
+    }
+
+    fn note_jump(&mut self, jump: Jump) -> Result<(), StoreError> {
+        if jump.is_correction {
+            self.head.slot_horizon = self.head.slot_horizon.min(self.wall());
+        }
+        self.record(Event { subject: format!("{:+}s", jump.by / 1000), ..events::event(EventKind::ClockJumped) })
     }
 
     /// Empty for the broker's own commands.

@@ -30,6 +30,8 @@ pub enum Rejection {
     ActionChanged,
     #[error("this approval has already been used; check whether that run finished before you ask again")]
     Spent,
+    #[error("there is a newer freeze than the one named, so nothing was lifted; read its reason first")]
+    FrozenAgain,
     #[error("{0}")]
     Conflict(&'static str),
 }

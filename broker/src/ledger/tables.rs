@@ -1,6 +1,8 @@
-//! Every table of the store, with its key. Tags and the order of a record's fields are the stored
-//! format: add fields at the end with `#[serde(default)]`, and never reuse a tag. The cluster's log
-//! has `M`, `N` and `P` on the state shelf.
+//! Every table of the store, with its key. Never reuse a tag. The cluster's log has `M`, `N` and `P` on the state shelf.
+//!
+//! The names of a record's fields are the stored format, and so are a command's. To add a field, give it
+//! `#[serde(default)]`: a broker that lacks the field skips it. If it changes what the ledger does, raise
+//! [`VERSION`](super::VERSION), and set or heed the field only once `Head::version` has reached that.
 
 use super::access::Session;
 use super::deliveries::Lease;
@@ -26,6 +28,8 @@ pub(super) static REJOIN: Table<u64> = Table::new(Shelf::State, b'R');
 pub(super) static LOAD: Table<Load> = Table::new(Shelf::State, b'L');
 /// By agent.
 pub(super) static REFUSED_CARDS: Table<RefusedCards> = Table::new(Shelf::State, b'F');
+/// By the name of an agent, or of any other caller.
+pub(super) static USAGE: Table<super::Usage> = Table::new(Shelf::State, b'U');
 /// By agent and session.
 pub(super) static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
 /// By the number of the request that left it.

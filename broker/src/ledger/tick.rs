@@ -3,9 +3,7 @@
 use countersign_proto::v1::EventKind;
 use serde::{Deserialize, Serialize};
 
-use super::events::Companion;
-use super::{Applied, Head, Ledger, LogTime, Millis, SlotName, StoredEvent, tables};
-use crate::keys::Sha256;
+use super::{Applied, Clock, Head, Ledger, LogTime, Millis, SlotName, tables};
 use crate::store::{Key, Read, StoreError};
 
 /// One tick does no more than this of each, so that callers are not kept waiting behind it.
@@ -44,15 +42,16 @@ pub struct Tick {
 }
 
 impl Tick {
-    /// Whether applying it at `now` would do anything.
-    pub fn has_work(&self, tables: &impl Read, head: &Head, now: LogTime) -> Result<bool, StoreError> {
-        Ok(next_due(tables, now)?.is_some() || self.next_prunable(tables, head, now)?.is_some())
+    /// Whether applying it would do anything, with time moved on to `clock`.
+    pub fn has_work(&self, tables: &impl Read, head: &Head, clock: &Clock) -> Result<bool, StoreError> {
+        Ok(next_due(tables, clock.now)?.is_some() || self.may_prune(tables, head, clock)?)
     }
 
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
         for _ in 0..STEPS_MAX {
             let Some((time, due)) = next_due(ledger.tables, ledger.now)? else { break };
             ledger.unschedule(time, due.clone())?;
+            ledger.start_counting();
             match due {
                 Due::Request(number) => drop(ledger.request_numbered(number)?),
                 Due::Lease(name) => tables::LEASES.remove(ledger.tables, &name)?,
@@ -63,15 +62,12 @@ impl Tick {
             }
         }
         for _ in 0..STEPS_MAX {
-            let Some(event) = self.next_prunable(ledger.tables, ledger.head, ledger.now)? else { break };
-            ledger.prune(event)?;
+            if !self.may_prune(ledger.tables, ledger.head, &ledger.head.clock)? {
+                break;
+            }
+            ledger.prune()?;
         }
         Ok(())
-    }
-
-    fn next_prunable(&self, tables: &impl Read, head: &Head, now: LogTime) -> Result<Option<StoredEvent>, StoreError> {
-        let oldest = tables::EVENTS.get(tables, head.pruned_sequence + 1)?;
-        Ok(oldest.filter(|event| head.pruned_sequence < self.published && event.time + self.retention <= now))
     }
 }
 
@@ -86,28 +82,5 @@ impl Ledger<'_, '_> {
 
     pub(super) fn unschedule(&mut self, time: LogTime, due: Due) -> Result<(), StoreError> {
         tables::DUE.remove(self.tables, (time, due))
-    }
-
-    /// Removes the oldest event.
-    fn prune(&mut self, event: StoredEvent) -> Result<(), StoreError> {
-        self.head.pruned_sequence += 1;
-        self.head.pruned_hash = Some(Sha256::of(&[&event.bytes]));
-        tables::EVENTS.remove(self.tables, self.head.pruned_sequence)?;
-        match event.takes_along {
-            None => Ok(()),
-            Some(Companion::Card) => tables::CARDS.remove(self.tables, self.head.pruned_sequence),
-            Some(Companion::Slot(name)) => {
-                self.head.slot_horizon = self.head.slot_horizon.max(name.scheduled);
-                tables::SLOTS.remove(self.tables, &name)
-            }
-            Some(Companion::Request(number)) => {
-                for key in tables::REQUESTS.require(self.tables, number)?.keys {
-                    tables::KEYS.remove(self.tables, (key.order, key.digest.mac))?;
-                }
-                self.erase_deliveries(number)?;
-                tables::CARDS.remove(self.tables, number)?;
-                tables::REQUESTS.remove(self.tables, number)
-            }
-        }
     }
 }

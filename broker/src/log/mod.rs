@@ -12,6 +12,7 @@ mod writer;
 use std::sync::{Arc, mpsc};
 
 use boot_time::Instant;
+use countersign_proto::time::Timestamp;
 use countersign_proto::v1::Cursor;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -23,9 +24,9 @@ pub use self::view::View;
 use self::waiters::{Waiter, Waiters};
 pub use self::writer::{Writer, apply_directly};
 use crate::keys::Keyring;
-use crate::ledger::{Barrier, Command, Operation, Origin, Rejection};
+use crate::ledger::{Barrier, Command, LogTime, Operation, Origin, Rejection};
 use crate::settings::Settings;
-use crate::store::{Store, StoreError};
+use crate::store::{Space, Store, StoreError};
 
 /// What a command is taken to occupy in the queue, besides any card that it carries.
 const COMMAND_BYTES: usize = 4096;
@@ -40,8 +41,18 @@ pub enum LogError {
     NotCurrent,
     #[error("no policy is in force")]
     NoPolicy,
+    #[error("NATS is short of room for the cluster's log: {0}")]
+    NatsFull(String),
     #[error(transparent)]
     Rejected(#[from] Rejection),
+}
+
+/// How a command was admitted.
+pub struct Ticket {
+    /// Its place in the queue, which is given back when it is answered.
+    pub room: Option<OwnedSemaphorePermit>,
+    /// It may use the room in NATS that is kept for people.
+    pub is_vital: bool,
 }
 
 pub struct Committed<T> {
@@ -51,6 +62,8 @@ pub struct Committed<T> {
 
 #[derive(Clone)]
 pub struct Log {
+    pub disk: Arc<Space>,
+    pub nats: Arc<cluster::NatsSpace>,
     queue: mpsc::Sender<Message>,
     hurry: mpsc::SyncSender<()>,
     room: Arc<Semaphore>,
@@ -65,40 +78,48 @@ pub struct Log {
 
 impl Log {
     /// The log moves once the writer is run.
-    pub fn new(store: Store, keys: Arc<Keyring>, settings: &Settings) -> Result<(Self, Writer), StoreError> {
+    pub fn new(
+        store: Store,
+        keys: Arc<Keyring>,
+        settings: &Settings,
+        link: Option<&cluster::Link>,
+    ) -> Result<(Self, Writer), StoreError> {
         let ((queue, messages), (hurry, hurried)) = (mpsc::channel(), mpsc::sync_channel(1));
+        let (read_at, disk) = (Instant::now(), store.space().clone());
+        disk.measure();
         let standing = settings.cluster.enabled.then(cluster::not_yet_current);
-        let (publish, views) = watch::channel(Some(Arc::new(View::open(&store, &keys, None, standing)?)));
+        let (publish, views) = watch::channel(Some(Arc::new(View::open(&store, &keys, None, read_at, standing)?)));
         let (waiters, stopping) = (Arc::new(Waiters::default()), CancellationToken::new());
         let replica = Replica { store, keys, views: publish, waiters: waiters.clone() };
-        let writer = Writer { queue: Queue { messages, hurry: hurried, stopping: stopping.clone() }, replica };
+        let writer = Writer { queue: Queue { messages, hurry: hurried, stopping: stopping.clone() }, replica, read_at };
         let queue_bytes = settings.limits.queue_bytes;
         let room = Arc::new(Semaphore::new(queue_bytes as usize));
-        Ok((Self { queue, hurry, room, queue_bytes, views, waiters, stopping, is_shared: standing.is_some() }, writer))
+        let (is_shared, nats) = (standing.is_some(), link.map(|link| link.space.clone()).unwrap_or_default());
+        Ok((Self { disk, nats, queue, hurry, room, queue_bytes, views, waiters, stopping, is_shared }, writer))
     }
 
     /// Returns when the command is applied and on disk. There is always room for it, so that a
     /// flood of requests cannot keep out a vote, a freeze or a deadline.
     pub async fn append<O: Operation>(&self, origin: Origin, op: O) -> Result<Committed<O::Answer>, LogError> {
-        self.append_in(None, origin, op).await
+        self.append_with(Ticket { room: None, is_vital: true }, origin, op).await
     }
 
-    pub async fn append_in<O: Operation>(
+    pub async fn append_with<O: Operation>(
         &self,
-        room: Option<OwnedSemaphorePermit>,
+        ticket: Ticket,
         origin: Origin,
         op: O,
     ) -> Result<Committed<O::Answer>, LogError> {
         let (reply, replied) = oneshot::channel();
-        self.send(Queued { command: Command { origin, op: op.into() }, reply: Some(reply), _room: room })?;
+        self.send(Queued { command: Command { origin, op: op.into() }, reply: Some(reply), ticket })?;
         self.hurry();
         let Committed { answer, cursor } = self.while_current(replied).await?.map_err(|_| LogError::Stopped)??;
         Ok(Committed { answer: O::answer(answer).ok_or(LogError::Stopped)?, cursor })
     }
 
     /// Queues a command that nobody waits for. A crash may lose it.
-    pub fn post(&self, room: OwnedSemaphorePermit, origin: Origin, op: impl Operation) -> Result<(), LogError> {
-        self.send(Queued { command: Command { origin, op: op.into() }, reply: None, _room: Some(room) })
+    pub fn post(&self, ticket: Ticket, origin: Origin, op: impl Operation) -> Result<(), LogError> {
+        self.send(Queued { command: Command { origin, op: op.into() }, reply: None, ticket })
     }
 
     /// Takes room in the queue for a command that carries so many bytes.
@@ -107,10 +128,27 @@ impl Log {
         self.room.clone().try_acquire_many_owned(bytes).map_err(|_| LogError::Full)
     }
 
+    /// What the commands that are queued now take.
+    pub fn queued_bytes(&self) -> u64 {
+        u64::from(self.queue_bytes).saturating_sub(self.room.available_permits() as u64)
+    }
+
     /// The state as of the last commit. A broker that may have missed something has none to offer.
     pub fn view(&self) -> Result<Arc<View>, LogError> {
-        let view = self.views.borrow().clone().ok_or(LogError::Stopped)?;
-        if view.is_current() { Ok(view) } else { Err(LogError::NotCurrent) }
+        Some(self.last_view()?).filter(|view| view.is_current()).ok_or_else(|| self.why_not_current())
+    }
+
+    fn why_not_current(&self) -> LogError {
+        self.nats.refusal().map_or(LogError::NotCurrent, LogError::NatsFull)
+    }
+
+    /// For wording an answer that is already committed. It must decide nothing.
+    pub fn last_view(&self) -> Result<Arc<View>, LogError> {
+        self.views.borrow().clone().ok_or(LogError::Stopped)
+    }
+
+    pub fn date(&self, time: LogTime) -> Result<Timestamp, LogError> {
+        Ok(self.last_view()?.head.clock.date(time).into())
     }
 
     /// Waits until there is a view to offer.
@@ -132,7 +170,7 @@ impl Log {
         tokio::select! {
             biased;
             value = waiting => Ok(value),
-            () = cut_off, if self.is_shared => Err(LogError::NotCurrent),
+            () = cut_off, if self.is_shared => Err(self.why_not_current()),
         }
     }
 

@@ -4,22 +4,22 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use countersign_proto::v1::Cursor;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::Committed;
+use super::{Committed, LogError, Ticket};
 use crate::ledger::{Command, Output, Rejection};
 
 const BATCH_MAX: usize = 1024;
 /// How long commands that nobody waits for may gather.
 const LINGER: Duration = Duration::from_millis(20);
 
-type Reply = oneshot::Sender<Result<Committed<Output>, Rejection>>;
+type Reply = oneshot::Sender<Result<Committed<Output>, LogError>>;
 
 pub struct Queued {
     pub command: Command,
     pub reply: Option<Reply>,
-    pub _room: Option<OwnedSemaphorePermit>,
+    pub ticket: Ticket,
 }
 
 pub enum Message {
@@ -43,7 +43,7 @@ pub struct Gathered {
 }
 
 #[derive(Default)]
-pub struct Callers(Vec<(Option<Reply>, Option<OwnedSemaphorePermit>)>);
+pub struct Callers(Vec<(Option<Reply>, Ticket)>);
 
 impl Queue {
     /// Blocks until there are commands, or until `close_at`.
@@ -82,13 +82,25 @@ impl Gathered {
         self.commands.len() < BATCH_MAX && !self.is_last
     }
 
+    /// Fails the commands that are not vital, and answers whether there were any.
+    pub fn shed(&mut self, error: impl Fn() -> LogError) -> bool {
+        let all = std::mem::take(&mut self.commands).into_iter().zip(std::mem::take(&mut self.callers.0));
+        let (vital, others): (Vec<_>, Vec<_>) = all.partition(|(_, (_, ticket))| ticket.is_vital);
+        (self.commands, self.callers.0) = vital.into_iter().unzip();
+        let any = !others.is_empty();
+        for reply in others.into_iter().filter_map(|(_, (reply, _))| reply) {
+            let _caller_left = reply.send(Err(error()));
+        }
+        any
+    }
+
     fn add(&mut self, message: Message) {
         match message {
             // Its caller has given up, and may have gone on through another broker.
             Message::Command(queued) if queued.reply.as_ref().is_some_and(Reply::is_closed) => {}
-            Message::Command(Queued { command, reply, _room }) => {
+            Message::Command(Queued { command, reply, ticket }) => {
                 self.commands.push(command);
-                self.callers.0.push((reply, _room));
+                self.callers.0.push((reply, ticket));
             }
             Message::Stop => self.is_last = true,
         }
@@ -97,10 +109,10 @@ impl Gathered {
 
 impl Callers {
     pub fn answer(self, answers: Vec<Result<Output, Rejection>>, cursor: Cursor) {
-        for ((reply, room), answer) in self.0.into_iter().zip(answers) {
-            drop(room);
+        for ((reply, ticket), answer) in self.0.into_iter().zip(answers) {
+            drop(ticket.room);
             if let Some(reply) = reply {
-                let _caller_left = reply.send(answer.map(|answer| Committed { answer, cursor }));
+                let _caller_left = reply.send(answer.map(|answer| Committed { answer, cursor }).map_err(Into::into));
             }
         }
     }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use boot_time::Instant;
 use opentelemetry::metrics::Histogram;
 use tokio::sync::watch;
 
@@ -19,9 +20,15 @@ pub struct Replica {
 impl Replica {
     /// Follows each commit and comes before its replies, so that whoever is answered or woken reads
     /// what it was told.
-    pub(super) fn show(&self, moved: &[u64], standing: Option<Standing>) -> Result<(), StoreError> {
+    pub(super) fn show(&self, moved: &[u64], read_at: Instant, standing: Option<Standing>) -> Result<(), StoreError> {
         let last = self.views.borrow().clone();
-        self.views.send_replace(Some(Arc::new(View::open(&self.store, &self.keys, last.as_deref(), standing)?)));
+        self.views.send_replace(Some(Arc::new(View::open(
+            &self.store,
+            &self.keys,
+            last.as_deref(),
+            read_at,
+            standing,
+        )?)));
         self.waiters.wake(moved);
         Ok(())
     }

@@ -1,12 +1,12 @@
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use boot_time::Instant;
 use countersign_policy::Policy;
 
 use super::LogError;
+use super::writer::read_clock;
 use crate::keys::{Keyring, Sealing};
-use crate::ledger::{Head, LogTime, tables};
+use crate::ledger::{Clock, Head, LogTime, Reading, tables};
 use crate::store::{Snapshot, Store, StoreError};
 
 /// Committed state, all of one moment. Reading it never waits for the writer.
@@ -15,6 +15,8 @@ pub struct View {
     pub head: Head,
     /// `None` until one that this broker can read has been activated.
     pub policy: Option<Arc<Policy>>,
+    /// When the head's clock was read.
+    read_at: Instant,
     /// `None` for a lone broker.
     pub(super) standing: Option<Standing>,
 }
@@ -25,8 +27,6 @@ pub(super) struct Standing {
     /// Until then it knows of everything that was logged a lease ago.
     pub current_until: Instant,
     pub is_steward: bool,
-    /// The log's time, and when that was read here.
-    pub clock: (LogTime, Instant),
 }
 
 impl View {
@@ -34,9 +34,10 @@ impl View {
         store: &Store,
         keys: &Keyring,
         last: Option<&Self>,
+        read_at: Instant,
         standing: Option<Standing>,
     ) -> Result<Self, StoreError> {
-        let mut view = Self { tables: store.snapshot()?, head: Head::default(), policy: None, standing };
+        let mut view = Self { tables: store.snapshot()?, head: Head::default(), policy: None, read_at, standing };
         view.head = Head::read(&view.tables)?;
         view.policy = match last.filter(|last| last.head.policy_generation == view.head.policy_generation) {
             Some(last) => last.policy.clone(),
@@ -55,10 +56,17 @@ impl View {
         text.transpose().map_err(|_| StoreError::Damaged("state"))
     }
 
-    /// The time that an entry would get now.
+    /// The clock as a command would find it now.
+    pub fn clock(&self) -> Clock {
+        let (mut clock, own) = (self.head.clock.clone(), read_clock(self.read_at));
+        // A cluster's time is that of NATS, whatever this host's clock says.
+        let wall = self.standing.map_or(own.wall, |_| clock.wall() + own.elapsed.unwrap_or_default());
+        clock.advance(Reading { wall, ..own });
+        clock
+    }
+
     pub fn now(&self) -> LogTime {
-        let log_clock = self.standing.map(|Standing { clock: (time, read), .. }| time + read.elapsed().into());
-        self.head.time.max(log_clock.unwrap_or_else(|| SystemTime::now().into()))
+        self.clock().now
     }
 
     pub(super) fn is_current(&self) -> bool {

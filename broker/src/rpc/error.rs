@@ -49,7 +49,7 @@ impl ApiError {
             | Reason::Spent
             | Reason::Conflict
             | Reason::CursorLost => (Code::FailedPrecondition, StatusCode::CONFLICT),
-            Reason::Busy => (Code::ResourceExhausted, StatusCode::TOO_MANY_REQUESTS),
+            Reason::Busy | Reason::OverLimit => (Code::ResourceExhausted, StatusCode::TOO_MANY_REQUESTS),
             Reason::Unavailable => (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
             Reason::Internal | Reason::Unspecified => (Code::Internal, StatusCode::INTERNAL_SERVER_ERROR),
         }
@@ -94,7 +94,7 @@ impl From<Rejection> for ApiError {
             Rejection::NotApproved(_) => Reason::NotApproved,
             Rejection::ActionChanged => Reason::ActionChanged,
             Rejection::Spent => Reason::Spent,
-            Rejection::Conflict(_) => Reason::Conflict,
+            Rejection::Conflict(_) | Rejection::FrozenAgain => Reason::Conflict,
         };
         Self { is_stale: rejection == Rejection::StalePolicy, ..Self::new(reason, rejection) }
     }
@@ -105,6 +105,7 @@ impl From<LogError> for ApiError {
         match error {
             LogError::Full => Self::new(Reason::Busy, error),
             LogError::Stopped | LogError::NotCurrent | LogError::NoPolicy => Self::new(Reason::Unavailable, error),
+            LogError::NatsFull(_) => Self::new(Reason::OverLimit, error),
             LogError::Rejected(rejection) => rejection.into(),
         }
     }

@@ -7,7 +7,8 @@ use std::ops::Bound::Unbounded;
 use ring::digest::{Context, SHA256};
 
 use super::journal::Change;
-use super::{FORMAT, Order, Read, Shelf, Snapshot, Store, StoreError};
+use super::table::{record_in, upgraded};
+use super::{FORMAT, Order, Read, Shelf, Snapshot, Store, StoreError, Upgrade};
 
 /// How a backup of any format begins.
 pub const OPENING: &str = "countersign backup ";
@@ -28,21 +29,24 @@ pub enum ArchiveError {
     Store(#[from] StoreError),
 }
 
-fn first_line() -> String {
-    format!("{OPENING}{FORMAT}\n")
+fn first_line(format: u32) -> String {
+    format!("{OPENING}{format}\n")
 }
 
-pub fn write(tables: &Snapshot, mut output: impl Write) -> Result<(), StoreError> {
-    let mut sum = Context::new(&SHA256);
+/// Answers how many of the records are damaged. They are written too, so that a restore shows what the store did.
+pub fn write(tables: &Snapshot, mut output: impl Write) -> Result<u64, StoreError> {
+    let (mut sum, mut damaged) = (Context::new(&SHA256), 0);
     let mut put = |bytes: &[u8]| {
         sum.update(bytes);
         output.write_all(bytes)
     };
-    put(first_line().as_bytes())?;
+    put(first_line(FORMAT).as_bytes())?;
     for shelf in Shelf::ALL {
         for row in tables.rows(shelf, (Unbounded, Unbounded), Order::Ascending)? {
+            let (key, stored) = row?;
+            damaged += u64::from(record_in(&key, &stored).is_none());
             put(&[shelf as u8])?;
-            for part in <[Vec<u8>; 2]>::from(row?) {
+            for part in [key, stored] {
                 put(&u32::try_from(part.len()).map_err(io::Error::other)?.to_be_bytes())?;
                 put(&part)?;
             }
@@ -50,22 +54,31 @@ pub fn write(tables: &Snapshot, mut output: impl Write) -> Result<(), StoreError
     }
     put(&[END])?;
     output.write_all(sum.finish().as_ref())?;
-    Ok(output.flush()?)
+    output.flush()?;
+    Ok(damaged)
 }
 
-/// Fills an empty store. After an error the store holds a part, and must be thrown away.
-pub fn read(input: impl io::Read, store: &Store) -> Result<(), ArchiveError> {
+/// Fills an empty store, and answers how many of the records are damaged. After an error the store holds a part, and
+/// must be thrown away.
+pub fn read(input: impl io::Read, store: &Store, upgrade: Upgrade) -> Result<u64, ArchiveError> {
     let mut input = Summed { input, sum: Context::new(&SHA256) };
-    match input.take(first_line().len() as u64) {
-        Ok(line) if line == first_line().as_bytes() => {}
-        Err(error @ ArchiveError::Read(_)) => return Err(error),
-        _ => return Err(ArchiveError::Foreign),
-    }
-    let mut has_ended = false;
+    let line = match input.take(first_line(FORMAT).len() as u64) {
+        Err(ArchiveError::Damaged) => Vec::new(),
+        line => line?,
+    };
+    let format = (1..=FORMAT).find(|format| line == first_line(*format).as_bytes()).ok_or(ArchiveError::Foreign)?;
+    let (mut has_ended, mut damaged) = (false, 0);
     while !has_ended {
         let (mut rows, mut bytes) = (Vec::new(), 0);
         while bytes < COMMIT_BYTES && !has_ended {
-            let row = input.row()?;
+            let mut row = input.row()?;
+            if let Some(Row { shelf, key, value }) = &mut row {
+                damaged += u64::from(record_in(key, value).is_none());
+                if format < FORMAT {
+                    let stored = std::mem::take(value);
+                    *value = upgraded(upgrade, format, *shelf, key, stored).map_err(|_| ArchiveError::Damaged)?;
+                }
+            }
             has_ended = row.is_none();
             bytes += row.as_ref().map_or(0, |row| row.key.len() + row.value.len() + size_of::<Row>());
             rows.extend(row);
@@ -76,7 +89,7 @@ pub fn read(input: impl io::Read, store: &Store) -> Result<(), ArchiveError> {
         })?;
     }
     let sum = input.sum.clone().finish();
-    if input.take(32)? == sum.as_ref() { Ok(()) } else { Err(ArchiveError::Damaged) }
+    if input.take(32)? == sum.as_ref() { Ok(damaged) } else { Err(ArchiveError::Damaged) }
 }
 
 struct Row {

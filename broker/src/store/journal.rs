@@ -4,12 +4,11 @@
 //! The file is a header and then records, each starting on a block. A checkpoint starts a new lap
 //! from the top, and the store names the lap that follows it, so records of other laps count for nothing.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Shelf, StoreError};
+use super::{DiskFile, Shelf, StoreError};
 
 /// Bounds the work of a start after a crash.
 const LAP_BYTES_MAX: usize = 2 << 20;
@@ -19,6 +18,8 @@ const GROWTH_BYTES: usize = 256 << 10;
 const BLOCK_BYTES: usize = 512;
 /// After its id, the header holds a mark: a lap's number, and the offset up to which that lap is known to be on disk.
 const MARK_AT: usize = 8;
+/// Then the store's last checkpoint. redb keeps two commits, and one wrong bit in its header selects the older.
+const CHECKPOINT_AT: usize = 24;
 /// A record opens with its lap's number, the length of its changes, and a CRC-32 of them.
 const OPENING_BYTES: usize = 16;
 /// In place of a value's length.
@@ -27,13 +28,18 @@ const REMOVED: u32 = u32::MAX;
 /// The random id in the journal's header, and the lap's own.
 pub(super) type Lap = (u64, u64);
 
+/// A store's random id, and how many checkpoints it has had.
+pub(super) type Checkpoint = (u64, u64);
+
 pub struct Journal {
-    file: File,
+    file: Arc<dyn DiskFile>,
     id: u64,
     /// `None` while the store's file holds everything.
     lap: Option<u64>,
     end: usize,
     file_bytes: usize,
+    /// Past this the file holds only zeros.
+    used_bytes: usize,
 }
 
 /// What a batch did. Each change is a shelf's number, then a key and a value, each after its length in four bytes.
@@ -52,13 +58,19 @@ pub(super) fn path_beside(store: &Path) -> PathBuf {
 
 impl Journal {
     /// The store must owe nothing to an earlier one.
-    pub(super) fn create(store: &Path) -> io::Result<Self> {
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path_beside(store))?;
-        let id: u64 = rand::random();
-        file.write_all_at(&[id.to_be_bytes(), [0; 8], [0; 8]].concat(), 0)?;
-        file.sync_all()?;
-        File::open(store.with_file_name(""))?.sync_all()?;
-        Ok(Self { file, id, lap: None, end: BLOCK_BYTES, file_bytes: 0 })
+    pub(super) fn start(file: Arc<dyn DiskFile>, (store, count): Checkpoint) -> io::Result<Self> {
+        let (id, file_bytes): (u64, _) = (rand::random(), file.size()?.min(LAP_BYTES_MAX as u64) as usize);
+        file.write(0, &[&id.to_be_bytes()[..], &pair(0, 0), &pair(store, count)].concat())?;
+        let mut journal = Self { file, id, lap: None, end: BLOCK_BYTES, file_bytes, used_bytes: file_bytes };
+        journal.empty()?;
+        journal.file.sync()?;
+        Ok(journal)
+    }
+
+    /// Comes before any answer that rests on that checkpoint.
+    pub(super) fn note(&self, (store, count): Checkpoint) -> io::Result<()> {
+        self.file.write(CHECKPOINT_AT as u64, &pair(store, count))?;
+        self.file.sync()
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -82,11 +94,11 @@ impl Journal {
             self.file_bytes = end.next_multiple_of(GROWTH_BYTES);
             record.resize(self.file_bytes - self.end, 0);
         }
-        self.file.write_all_at(&record, self.end as u64)?;
-        self.file.sync_data()?;
+        self.file.write(self.end as u64, &record)?;
+        self.file.sync()?;
         // After the sync, so that it never claims too much. The next sync takes it to disk.
-        self.file.write_all_at(&[lap.to_be_bytes(), (end as u64).to_be_bytes()].concat(), MARK_AT as u64)?;
-        self.end = end;
+        self.file.write(MARK_AT as u64, &pair(lap, end as u64))?;
+        (self.end, self.used_bytes) = (end, self.used_bytes.max(end));
         Ok(true)
     }
 
@@ -96,10 +108,12 @@ impl Journal {
         (self.id, *self.lap.insert(rand::random()))
     }
 
-    /// Follows a checkpoint that names no lap. Old cards must not outlive their retention here.
+    /// Follows a checkpoint that names no lap. Old cards must not outlive their retention here. The file keeps its
+    /// size, since a full disk would not give the room back.
     pub(super) fn empty(&mut self) -> io::Result<()> {
-        (self.lap, self.file_bytes) = (None, 0);
-        self.file.set_len(BLOCK_BYTES as u64)
+        self.lap = None;
+        let zeros = vec![0; std::mem::take(&mut self.used_bytes).saturating_sub(BLOCK_BYTES)];
+        self.file.write(BLOCK_BYTES as u64, &zeros)
     }
 }
 
@@ -133,15 +147,30 @@ pub(super) fn read(journal: &[u8], (id, lap): Lap) -> Result<Vec<Change<'_>>, St
             changes.push(take_change(&mut record).ok_or(StoreError::Journal("is damaged"))?);
         }
     }
-    match mark_of(journal) {
+    match pair_at(journal, MARK_AT) {
         Some((marked_lap, end)) if marked_lap != lap || end <= expected as u64 => Ok(changes),
         _ => Err(StoreError::Journal("is cut short or damaged")),
     }
 }
 
-fn mark_of(journal: &[u8]) -> Option<(u64, u64)> {
-    let (lap, rest) = journal.get(MARK_AT..)?.split_first_chunk::<8>()?;
-    Some((u64::from_be_bytes(*lap), u64::from_be_bytes(*rest.first_chunk::<8>()?)))
+/// Whether the journal has seen a later checkpoint of this same store.
+pub(super) fn is_ahead_of(journal: &[u8], (store, count): Checkpoint) -> bool {
+    pair_at(journal, CHECKPOINT_AT).is_some_and(|(seen_store, seen_count)| seen_store == store && seen_count > count)
+}
+
+pub(super) fn contents(file: &dyn DiskFile) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; file.size()?.min(LAP_BYTES_MAX as u64) as usize];
+    file.read(0, &mut bytes)?;
+    Ok(bytes)
+}
+
+fn pair(first: u64, second: u64) -> Vec<u8> {
+    [first.to_be_bytes(), second.to_be_bytes()].concat()
+}
+
+fn pair_at(journal: &[u8], offset: usize) -> Option<(u64, u64)> {
+    let (first, rest) = journal.get(offset..)?.split_first_chunk::<8>()?;
+    Some((u64::from_be_bytes(*first), u64::from_be_bytes(*rest.first_chunk::<8>()?)))
 }
 
 fn record_of(lap: u64, bytes: &[u8]) -> Option<&[u8]> {
@@ -186,8 +215,7 @@ mod tests {
             };
             store.commit_through(&mut journal, write).unwrap();
         }
-        fs::copy(&path, &copy).unwrap();
-        fs::copy(path_beside(&path), path_beside(&copy)).unwrap();
+        Store::copy(&path, &copy).unwrap();
         (folder, copy)
     }
 
@@ -203,8 +231,8 @@ mod tests {
 
     /// To where a power cut during the next record would have left it.
     fn move_mark(store: &Path, end: usize) {
-        let file = File::options().write(true).open(path_beside(store)).unwrap();
-        file.write_all_at(&(end as u64).to_be_bytes(), MARK_AT as u64 + 8).unwrap();
+        let file = fs::File::options().write(true).open(path_beside(store)).unwrap();
+        DiskFile::write(&file, MARK_AT as u64 + 8, &(end as u64).to_be_bytes()).unwrap();
     }
 
     #[test]
@@ -260,6 +288,21 @@ mod tests {
             let (_folder, store) = crashed_after(5, 10);
             damage(&store, harm);
             assert!(matches!(notes_in(&store), Err(StoreError::Journal(_))));
+        }
+    }
+
+    /// That bit says which of redb's two commits is the newer.
+    #[test]
+    fn a_store_that_has_fallen_back_to_its_earlier_commit_is_refused_at_every_start() {
+        for (notes, note_bytes) in [(1, 10), (5, 10), (25, 300_000)] {
+            let (_folder, store) = crashed_after(notes, note_bytes);
+            let mut bytes = fs::read(&store).unwrap();
+            *bytes.get_mut(9).unwrap() ^= 1;
+            fs::write(&store, bytes).unwrap();
+            for _ in 0..2 {
+                let outcome = notes_in(&store);
+                assert!(outcome.is_err(), "{notes} notes: {outcome:?}");
+            }
         }
     }
 

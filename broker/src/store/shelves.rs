@@ -38,6 +38,7 @@ impl Shelf {
 pub struct Shelves<T> {
     trees: Vec<T>,
     changes: Changes,
+    growth: i64,
 }
 
 pub type Snapshot = Shelves<ReadOnlyTable<Bytes, Bytes>>;
@@ -49,7 +50,7 @@ impl<T> Shelves<T> {
     ) -> Result<Self, StoreError> {
         let trees =
             Shelf::ALL.iter().map(|shelf| open(TableDefinition::new(shelf.name()))).collect::<Result<_, _>>()?;
-        Ok(Self { trees, changes: Changes::default() })
+        Ok(Self { trees, changes: Changes::default(), growth: 0 })
     }
 
     fn shelf(&self, shelf: Shelf) -> Result<&T, StoreError> {
@@ -71,17 +72,31 @@ impl<'t> Batch<'t> {
     /// The one way to write, so that the journal misses nothing.
     pub(super) fn change(&mut self, change: Change<'_>) -> Result<(), StoreError> {
         let tree = self.trees.get_mut(change.shelf as usize).ok_or(StoreError::Damaged(change.shelf.name()))?;
-        match change.value {
+        let replaced = match change.value {
             Some(value) => tree.insert(change.key, value)?,
             None => tree.remove(change.key)?,
         };
+        let size = |value: &[u8]| size_on_disk(change.key.len() + value.len());
+        self.growth += change.value.map_or(0, size) - replaced.map_or(0, |replaced| size(replaced.value()));
         self.changes.note(change);
         Ok(())
+    }
+
+    /// About how many bytes this batch has added so far. Negative if it has erased more.
+    pub fn growth(&self) -> i64 {
+        self.growth
     }
 
     pub(super) fn into_changes(self) -> Changes {
         self.changes
     }
+}
+
+/// redb gives a row that is larger than a page a run of pages of its own, whose length is a power of two.
+fn size_on_disk(row_bytes: usize) -> i64 {
+    const PAGE_BYTES: usize = 4096;
+    let bytes = row_bytes + 16;
+    (if bytes > PAGE_BYTES { bytes.next_power_of_two() } else { bytes }) as i64
 }
 
 pub trait Read {

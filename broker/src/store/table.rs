@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::journal::Change;
-use super::{Batch, Read, Shelf, StoreError};
+use super::{Batch, Read, Shelf, StoreError, Upgrade};
 
 #[derive(Clone, Copy)]
 pub enum Order {
@@ -79,7 +79,7 @@ tuple_key!(A 0, B 1);
 tuple_key!(A 0, B 1, C 2);
 tuple_key!(A 0, B 1, C 2, D 3);
 
-/// Records of one type. Each is MessagePack, fields by position, followed by a CRC-32 of key and record.
+/// Records of one type. Each is MessagePack, with its fields by name, followed by a CRC-32 of key and record.
 pub struct Table<V> {
     shelf: Shelf,
     tag: u8,
@@ -97,6 +97,14 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         tables.get(self.shelf, &key, |stored| self.decode(&key, stored))?.transpose()
     }
 
+    /// For history, which is no reason to stop: a damaged record is taken to be missing.
+    pub fn get_if_whole(&self, tables: &impl Read, key: impl Key) -> Result<Option<V>, StoreError> {
+        match self.get(tables, key) {
+            Err(StoreError::Damaged(_)) => Ok(None),
+            record => record,
+        }
+    }
+
     /// For a record that another one refers to.
     pub fn require(&self, tables: &impl Read, key: impl Key) -> Result<V, StoreError> {
         self.get(tables, key)?.ok_or(self.damaged())
@@ -105,13 +113,22 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
     pub fn put(&self, batch: &mut Batch<'_>, key: impl Key, record: &V) -> Result<(), StoreError> {
         let key = self.key(key);
         let mut stored = Vec::with_capacity(1024);
-        rmp_serde::encode::write(&mut stored, record).map_err(|_| self.damaged())?;
+        rmp_serde::encode::write_named(&mut stored, record).map_err(|_| self.damaged())?;
         stored.extend(checksum(&key, &stored));
         batch.change(Change { shelf: self.shelf, key: &key, value: Some(&stored) })
     }
 
     pub fn remove(&self, batch: &mut Batch<'_>, key: impl Key) -> Result<(), StoreError> {
         batch.change(Change { shelf: self.shelf, key: &self.key(key), value: None })
+    }
+
+    /// Removes the records whose keys start with `prefix`, without reading them.
+    pub fn remove_all(&self, batch: &mut Batch<'_>, prefix: impl Key) -> Result<(), StoreError> {
+        let prefix = self.key(prefix);
+        let end = successor(&prefix);
+        let rows = batch.rows(self.shelf, (Bound::Included(&prefix), Bound::Excluded(&end)), Order::Ascending)?;
+        let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
+        rows.iter().try_for_each(|(key, _)| batch.change(Change { shelf: self.shelf, key, value: None }))
     }
 
     /// The first `limit` records whose keys start with `prefix`.
@@ -154,16 +171,31 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
     }
 
     fn decode(&self, key: &[u8], stored: &[u8]) -> Result<V, StoreError> {
-        stored
-            .split_last_chunk()
-            .filter(|(record, sum)| checksum(key, record) == **sum)
-            .and_then(|(record, _)| rmp_serde::from_slice(record).ok())
-            .ok_or(self.damaged())
+        record_in(key, stored).and_then(|record| rmp_serde::from_slice(record).ok()).ok_or(self.damaged())
     }
 
     fn damaged(&self) -> StoreError {
         StoreError::Damaged(self.shelf.name())
     }
+}
+
+/// `None` if it fails its checksum.
+pub(super) fn record_in<'a>(key: &[u8], stored: &'a [u8]) -> Option<&'a [u8]> {
+    stored.split_last_chunk().filter(|(record, sum)| checksum(key, record) == **sum).map(|(record, _)| record)
+}
+
+/// A damaged record is left as it is, so that it still shows as damaged.
+pub(super) fn upgraded(
+    upgrade: Upgrade,
+    format: u32,
+    shelf: Shelf,
+    key: &[u8],
+    stored: Vec<u8>,
+) -> Result<Vec<u8>, StoreError> {
+    let Some(record) = record_in(key, &stored) else { return Ok(stored) };
+    let mut record = upgrade(format, shelf, key, record).ok_or(StoreError::Damaged(shelf.name()))?;
+    record.extend(checksum(key, &record));
+    Ok(record)
 }
 
 fn checksum(key: &[u8], record: &[u8]) -> [u8; 4] {

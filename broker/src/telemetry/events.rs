@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use countersign_proto::v1::Cursor;
+
 use super::metrics::Counts;
 use super::narrate::tell;
 use crate::ledger::StoredEvent;
@@ -12,14 +14,14 @@ const BATCH: usize = 128;
 /// Lets events gather, so that this does not wake for each commit.
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// From now on, until the log ends.
-pub fn follow(log: Log) -> impl Future<Output = ()> {
-    let (counts, start) = (Counts::new(), log.view().map(|view| view.head.cursor()));
+/// From `after` or else from now on, until the log ends.
+pub fn follow(log: Log, after: Option<Cursor>) -> impl Future<Output = ()> {
+    let (counts, start) = (Counts::new(), after.map_or_else(|| log.view().map(|view| view.head.cursor()), Ok));
     async move {
         let start = if start.is_ok() { start } else { log.current().await.map(|view| view.head.cursor()) };
         let Ok(mut after) = start else { return };
         while let Ok(view) = log.view_after(after).await {
-            let events = StoredEvent::after(&view.tables, after.sequence, BATCH).unwrap_or_default();
+            let events = StoredEvent::after(&view.tables, &view.head, after.sequence, BATCH).unwrap_or_default();
             for event in &events {
                 counts.count(&view, event);
                 tell(event);

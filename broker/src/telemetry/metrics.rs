@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use countersign_proto::Word;
 use countersign_proto::time::system_time;
@@ -10,7 +10,9 @@ use countersign_proto::v1::{Event, EventKind, SlotState};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, Meter};
 
+use super::StoreChecker;
 use crate::ledger::{Backlog, RequestId, tables};
+use crate::limits::Budgets;
 use crate::log::{Log, View};
 
 const PLATFORMS: [&str; 5] = ["slack", "telegram", "feishu", "discord", "webhook"];
@@ -22,7 +24,7 @@ fn meter() -> Meter {
 }
 
 /// Sets up the gauges. `published` is `None` without NATS.
-pub fn measure(log: &Log, published: Option<Arc<AtomicU64>>) {
+pub fn measure(log: &Log, published: Option<Arc<AtomicU64>>, budgets: Arc<Budgets>, checker: Arc<StoreChecker>) {
     let gauge = |name, unit, about, read: Reading| {
         let log = log.clone();
         let meter = meter();
@@ -42,14 +44,32 @@ pub fn measure(log: &Log, published: Option<Arc<AtomicU64>>) {
     gauge("countersign.pending.requests", "", "Requests that wait for people", Box::new(pending));
     let age = |view: &View| {
         let oldest = Backlog::read(&view.tables).ok()?.oldest.unwrap_or(view.now());
-        Some(SystemTime::from(oldest).elapsed().unwrap_or_default().as_secs() as f64)
+        Some((view.now().0.saturating_sub(oldest.0) / 1000) as f64)
     };
     gauge("countersign.pending.age", "s", "How long the oldest pending request has waited", Box::new(age));
-    let frozen = |view: &View| Some(f64::from(view.head.frozen.is_some()));
+    let frozen = |view: &View| Some(f64::from(view.head.is_frozen()));
     gauge("countersign.frozen", "", "1 while the broker is frozen", Box::new(frozen));
     let lag =
         move |view: &View| Some(view.head.sequence.saturating_sub(published.as_ref()?.load(Ordering::Relaxed)) as f64);
     gauge("countersign.bus.lag.events", "", "Events that NATS has not acknowledged", Box::new(lag));
+    let damaged = move |_: &View| Some(checker.damaged.load(Ordering::Relaxed) as f64);
+    gauge(
+        "countersign.store.damaged.records",
+        "",
+        "Records that failed the last check of the store",
+        Box::new(damaged),
+    );
+
+    let (about, log, meter) =
+        ("How near a resource is to its limit. At 1, someone is being refused", log.clone(), meter());
+    let pressure = meter.f64_observable_gauge("countersign.pressure").with_description(about);
+    pressure
+        .with_callback(move |gauge| {
+            for each in log.last_view().ok().and_then(|view| budgets.pressures(&view).ok()).unwrap_or_default() {
+                gauge.observe(each.level, &[KeyValue::new("resource", each.resource)]);
+            }
+        })
+        .build();
 }
 
 pub(super) struct Counts {
@@ -57,6 +77,7 @@ pub(super) struct Counts {
     decisions: Histogram<f64>,
     delivery_failures: Counter<u64>,
     runs: Counter<u64>,
+    clock_jumps: Counter<u64>,
 }
 
 impl Counts {
@@ -70,6 +91,7 @@ impl Counts {
             decisions: decisions.with_description("Time from asking to people's answer").build(),
             delivery_failures: counter("countersign.delivery.failures", "Cards that a platform refused for good"),
             runs: counter("countersign.cron.runs", "Schedule slots that ended"),
+            clock_jumps: counter("countersign.clock.jumps", "Times that the clock was set"),
         }
     }
 
@@ -93,6 +115,7 @@ impl Counts {
                 let state = SlotState::from_word(&event.outcome).unwrap_or(SlotState::Unknown);
                 self.runs.add(1, &[KeyValue::new("outcome", state.word())]);
             }
+            ClockJumped => self.clock_jumps.add(1, &[]),
             _ => {}
         }
     }
@@ -100,5 +123,5 @@ impl Counts {
 
 fn waited(view: &View, answer: &Event) -> Option<Duration> {
     let request = tables::REQUESTS.get(&view.tables, RequestId::parse(&answer.request_id)?.number).ok()??;
-    system_time(answer.time?)?.duration_since(request.created.into()).ok()
+    system_time(answer.time?)?.duration_since(view.head.clock.date(request.created).into()).ok()
 }

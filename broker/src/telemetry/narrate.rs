@@ -1,11 +1,14 @@
 //! Tells the log what the broker does, one line for each event. An event holds no action text.
 
 use countersign_proto::Word;
-use countersign_proto::v1::{Basis, Event};
+use countersign_proto::v1::{Basis, Event, EventKind};
 
 pub(super) fn tell(event: &Event) {
     if event.basis() == Basis::Rule {
         return tracing::debug!(agent = event.agent, tool = event.tool, "allowed");
+    }
+    if event.kind() == EventKind::ClockJumped {
+        return tracing::warn!(by = event.subject, "the clock has jumped");
     }
     let cause = event.cause().word();
     tracing::info!(

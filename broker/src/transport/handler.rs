@@ -6,23 +6,31 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{Extensions, header};
+use axum::http::{Extensions, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use countersign_proto::v1::Reason;
 use countersign_proto::v1::approval_service_server::ApprovalServiceServer;
+use countersign_proto::v1::{Reason, Role};
 use countersign_proto::{REASON_METADATA, Word};
+use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use tokio::sync::Semaphore;
 use tonic::{Code, Status};
 use tower::{Service, ServiceExt};
 
+use super::body::in_time;
 use super::intake::{Intake, Room};
 use super::router::{message_bytes_max, no_such_call, router};
 use super::services::Grpc;
 use crate::api::Api;
 use crate::auth::{Authenticator, Call};
+use crate::limits::{Connection, Connections, Waiter};
 use crate::rpc::{ApiError, Reply, Rpc};
+
+/// On one connection at once, of the requests that need no token: pages and health checks.
+const OPEN_REQUESTS_MAX: usize = 256;
 
 #[derive(Clone)]
 pub struct Handler {
@@ -30,6 +38,10 @@ pub struct Handler {
     /// Nearly all calls are these, so they skip the router.
     approvals: ApprovalServiceServer<Grpc>,
     router: Router,
+    /// `None` within this process.
+    connection: Option<Arc<Connection>>,
+    /// For the requests on this connection that need no token.
+    open_requests: Arc<Semaphore>,
 }
 
 /// Decides which calls reach a handler.
@@ -44,7 +56,18 @@ impl Handler {
     pub fn new(guard: &Arc<Guard>, pages: Router) -> Self {
         let approvals = ApprovalServiceServer::new(Grpc(guard.api.clone()));
         let approvals = approvals.max_decoding_message_size(message_bytes_max(&guard.api));
-        Self { router: router(&guard.api, guard.clone()).merge(pages).with_state(()), guard: guard.clone(), approvals }
+        let router = router(&guard.api, guard.clone()).merge(pages).with_state(());
+        let open_requests = Arc::new(Semaphore::new(OPEN_REQUESTS_MAX));
+        Self { router, guard: guard.clone(), approvals, connection: None, open_requests }
+    }
+
+    pub(super) fn connections(&self) -> &Arc<Connections> {
+        &self.guard.api.budgets.connections
+    }
+
+    pub(super) fn for_connection(&self, connection: Arc<Connection>) -> Self {
+        let open_requests = Arc::new(Semaphore::new(OPEN_REQUESTS_MAX));
+        Self { connection: Some(connection), open_requests, ..self.clone() }
     }
 }
 
@@ -53,12 +76,31 @@ impl hyper::service::Service<Request<Incoming>> for Handler {
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response, Infallible>>;
 
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
-        if request.uri().path().starts_with("/countersign.v1.ApprovalService/") {
-            Box::pin(self.guard.clone().pass(request.map(Body::new), self.approvals.clone()))
-        } else {
-            Box::pin(self.router.clone().oneshot(request))
+    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
+        if let Some(connection) = &self.connection {
+            connection.touch();
+            request.extensions_mut().insert(connection.clone());
         }
+        let path = request.uri().path();
+        if path.starts_with("/countersign.v1.ApprovalService/") {
+            return Box::pin(self.guard.clone().pass(request.map(Body::new), self.approvals.clone()));
+        }
+        let router = self.router.clone();
+        if ["/v1/", "/countersign.v1.", "/grpc.reflection."].iter().any(|api| path.starts_with(api)) {
+            return Box::pin(router.oneshot(request));
+        }
+        let Ok(permit) = self.open_requests.clone().try_acquire_owned() else {
+            return Box::pin(std::future::ready(Ok(StatusCode::TOO_MANY_REQUESTS.into_response())));
+        };
+        let request = request.map(|body| match body.is_end_stream() {
+            true => Body::empty(),
+            false => Body::from_stream(in_time(Body::new(body)).map_err(|error| error.message)),
+        });
+        Box::pin(async move {
+            let response = router.oneshot(request).await;
+            drop(permit);
+            response
+        })
     }
 }
 
@@ -77,7 +119,14 @@ impl Guard {
     {
         let Some(rpc) = Rpc::at(request.uri().path()) else { return Ok(no_such_call(request).await) };
         Ok(match self.admit(rpc, &mut request).await {
-            Ok(_room) => blame_undecodable(next.ready().await?.call(request).await?.into_response()),
+            Ok((_room, waiter)) => {
+                let response = blame_undecodable(next.ready().await?.call(request).await?.into_response());
+                // A stream goes on waiting after its handler has returned.
+                match waiter {
+                    Some(waiter) => response.map(|body| Body::new(body.inspect_err(move |_| _ = &waiter))),
+                    None => response,
+                }
+            }
             Err(error) if is_grpc(&request) => Status::from(error).into_http(),
             Err(error) if error.reason == Reason::Unauthenticated => {
                 ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
@@ -87,7 +136,7 @@ impl Guard {
     }
 
     /// The token comes before the body, so a stranger cannot make the broker buffer one.
-    async fn admit(&self, rpc: &'static Rpc, request: &mut Request) -> Reply<Option<Room>> {
+    async fn admit(&self, rpc: &'static Rpc, request: &mut Request) -> Reply<(Option<Room>, Option<Waiter>)> {
         let body = std::mem::take(request.body_mut());
         let (is_json, headers) = (request.uri().path().starts_with("/v1/"), request.headers());
         let call = self.authenticator.authenticate(headers, rpc).await;
@@ -95,10 +144,16 @@ impl Guard {
         if let Err(error) = call.authorize() {
             return Err(Box::pin(self.api.forbid(&call, None, error)).await);
         }
+        if let Some(connection) = request.extensions().get::<Arc<Connection>>() {
+            // The calls that must get through do so on a connection that stays anonymous.
+            let must_pass = rpc.is_vital || matches!(call.caller.role, Role::Person | Role::Admin);
+            connection.assign(&call.caller).or_else(|error| if must_pass { Ok(()) } else { Err(error) })?;
+        }
+        let waiter = rpc.waits.then(|| self.api.budgets.waiters.admit(&call.caller.name)).transpose()?;
         let (body, room) = self.intake.read(&call, is_json, headers, body).await?;
         *request.body_mut() = body;
         request.extensions_mut().insert(call);
-        Ok(room)
+        Ok((room, waiter))
     }
 }
 

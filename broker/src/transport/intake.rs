@@ -1,6 +1,7 @@
-//! Reads a call's body within its token's share of memory, so that no caller can crowd out another.
+//! Reads a call's body within its caller's share of memory, so that no caller can crowd out another.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Body;
@@ -9,6 +10,7 @@ use countersign_proto::v1::Reason;
 use futures_util::TryStreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::body::in_time;
 use crate::auth::Call;
 use crate::policy_file::POLICY_BYTES_MAX;
 use crate::rpc::{self, ApiError, Reply};
@@ -24,13 +26,13 @@ const SHARE_BYTES: usize = 16 << 20;
 const CALL_BYTES: usize = 4096;
 /// What a larger one occupies besides its body, since it is judged on a thread of its own.
 const THREAD_BYTES: usize = 256 << 10;
-/// How much of a token's larger calls is worked on at once. Judging can take hundreds of times an action's size.
+/// How much of a caller's larger calls is worked on at once. Judging can take hundreds of times an action's size.
 const WORK_BYTES: u32 = 512 << 10;
 
 pub struct Intake {
     message_bytes_max: usize,
-    /// By token, for those with a call in progress.
-    shares: Mutex<HashMap<[u8; 32], Share>>,
+    /// By name, for those with a call in progress.
+    shares: Mutex<HashMap<String, Share>>,
 }
 
 #[derive(Default)]
@@ -39,10 +41,10 @@ struct Share {
     work: Option<Arc<Semaphore>>,
 }
 
-/// A call's part of its token's share, given back when this is dropped.
+/// A call's part of its caller's share, given back when this is dropped.
 pub struct Room {
     intake: Arc<Intake>,
-    token: [u8; 32],
+    name: String,
     bytes: usize,
     _turn: Option<OwnedSemaphorePermit>,
 }
@@ -67,17 +69,16 @@ impl Intake {
             return Err(ApiError::invalid("the body must not be compressed"));
         }
         let (bytes_max, limit) = self.limit(call.rpc.body, is_json);
-        let mut room = Room { intake: self.clone(), token: call.caller.token.0, bytes: 0, _turn: None };
-        // A fleet may wait under one token, and a waiter holds next to nothing.
+        let mut room = Room { intake: self.clone(), name: call.caller.name.clone(), bytes: 0, _turn: None };
+        // A waiter holds next to nothing, and has a budget of its own.
         let counts = |bytes| !call.rpc.waits || bytes > CALL_BYTES;
         if counts(0) {
             room.fit(0)?;
         }
 
-        let cut_short = |_| ApiError::invalid("the body is cut short");
-        let mut pieces = body.into_data_stream();
+        let mut pieces = pin!(in_time(body));
         let mut whole = Vec::new();
-        while let Some(piece) = pieces.try_next().await.map_err(cut_short)? {
+        while let Some(piece) = pieces.try_next().await? {
             let bytes = whole.len() + piece.len();
             if bytes > bytes_max {
                 let message = format!("the body is over the limit of {bytes_max} bytes ({limit})");
@@ -106,7 +107,7 @@ impl Intake {
         }
     }
 
-    fn shares(&self) -> MutexGuard<'_, HashMap<[u8; 32], Share>> {
+    fn shares(&self) -> MutexGuard<'_, HashMap<String, Share>> {
         self.shares.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -119,19 +120,19 @@ impl Room {
             return Ok(());
         }
         let mut shares = self.intake.shares();
-        let taken = &mut shares.entry(self.token).or_default().taken;
+        let taken = &mut shares.entry(self.name.clone()).or_default().taken;
         let others = *taken - self.bytes;
         // A call that is alone fits whatever its size. One that does not fit makes way at once.
         let fits = others == 0 || others + wanted <= SHARE_BYTES;
         self.bytes = if fits { wanted } else { 0 };
         *taken = others + self.bytes;
-        let busy = || ApiError::new(Reason::Busy, "this token has too many calls in progress; try again shortly");
+        let busy = || ApiError::new(Reason::Busy, "this caller has too many calls in progress; try again shortly");
         fits.then_some(()).ok_or_else(busy)
     }
 
     fn work(&self) -> Arc<Semaphore> {
         let mut shares = self.intake.shares();
-        let work = &mut shares.entry(self.token).or_default().work;
+        let work = &mut shares.entry(self.name.clone()).or_default().work;
         work.get_or_insert_with(|| Arc::new(Semaphore::new(WORK_BYTES as usize))).clone()
     }
 }
@@ -139,10 +140,10 @@ impl Room {
 impl Drop for Room {
     fn drop(&mut self) {
         let mut shares = self.intake.shares();
-        let Some(share) = shares.get_mut(&self.token) else { return };
+        let Some(share) = shares.get_mut(&self.name) else { return };
         share.taken -= self.bytes;
         if share.taken == 0 {
-            shares.remove(&self.token);
+            shares.remove(&self.name);
         }
     }
 }

@@ -74,14 +74,20 @@ impl Listener {
         while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
             match accepted {
                 Ok((stream, _)) => {
-                    let serving = connect(stream, self.tls.clone(), handler.clone(), connections.watcher());
-                    tokio::spawn(async {
+                    let Some(connection) = stopping.run_until_cancelled(handler.connections().open()).await else {
+                        break;
+                    };
+                    let evicted = connection.evicted.clone();
+                    let serving =
+                        connect(stream, self.tls.clone(), handler.for_connection(connection), connections.watcher());
+                    tokio::spawn(evicted.run_until_cancelled_owned(async {
                         serving.await.inspect_err(|error| tracing::debug!("a connection ended: {error}"))
-                    });
+                    }));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
-                    // Usually out of file handles, which only time mends.
+                    // Usually out of file handles.
+                    handler.connections().evict_idlest();
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }

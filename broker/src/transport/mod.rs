@@ -1,5 +1,6 @@
 //! From a socket to a handler: connections, HTTP, gRPC and JSON, and what a caller may hold while it is served.
 
+mod body;
 mod coalesce;
 mod handler;
 mod intake;

@@ -93,6 +93,7 @@ service!(OperationsService, operations_json, {
     GetStatus get_status GetStatusRequest GetStatusResponse;
     GetOverview get_overview GetOverviewRequest GetOverviewResponse;
     ListRecords list_records ListRecordsRequest ListRecordsResponse;
+    CheckStore check_store CheckStoreRequest CheckStoreResponse;
     CreateSignIn create_sign_in CreateSignInRequest CreateSignInResponse;
     SignIn sign_in SignInRequest SignInResponse;
     SignOut sign_out SignOutRequest SignOutResponse;

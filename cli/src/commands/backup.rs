@@ -35,23 +35,34 @@ impl Backup {
         }
         let folder = std::path::absolute(&self.file)?.parent().map(Path::to_owned).unwrap_or_default();
         let mut draft = tempfile::NamedTempFile::new_in(&folder).map_err(cannot_write)?;
-        let cursor = if self.offline {
+        let (cursor, damaged) = if self.offline {
             let home = global.home()?;
             Stopped::open(home.path(), &Settings::find(home.path())?)?.back_up(BufWriter::new(&mut draft))?
         } else {
             download(&global.person()?, &mut draft).await?
         };
+        if damaged > 0 && self.file.metadata().is_ok_and(|earlier| earlier.len() > 0) {
+            let why = format_args!(
+                "the store has damaged records ({damaged}), so the earlier backup in {name} is kept; name a new file"
+            );
+            return Err(Failure::new(Exit::FOUND_FAULT, why));
+        }
         draft.as_file().sync_all().map_err(cannot_write)?;
         let bytes = draft.persist(&self.file).map_err(|failure| cannot_write(failure.error))?.metadata()?.len();
         File::open(folder)?.sync_all()?;
         global.finish(
-            &json!({ "file": name.to_string(), "bytes": bytes, "cursor": cursor }),
+            &json!({ "file": name.to_string(), "bytes": bytes, "cursor": cursor, "damaged_records": damaged }),
             format_args!(
                 "{name} holds the store up to event {} ({bytes} bytes).\n\
                  It is of no use without the key file, which is not in it. Keep a copy of that somewhere else.",
                 cursor.sequence
             ),
-        )
+        )?;
+        if damaged == 0 {
+            return Ok(Exit::OK);
+        }
+        note(format_args!("The store, and so this backup, has damaged records: {damaged}. Keep your earlier backups."));
+        Ok(Exit::FOUND_FAULT)
     }
 }
 
@@ -62,14 +73,14 @@ fn may_replace(file: &Path) -> std::io::Result<bool> {
     Ok(OPENING.as_bytes().starts_with(&start))
 }
 
-async fn download(client: &Client, output: &mut impl Write) -> Result<Cursor, Failure> {
+async fn download(client: &Client, output: &mut impl Write) -> Result<(Cursor, u64), Failure> {
     let mut pieces = rpc!(client, operations.backup, v1::BackupRequest {}).await?;
     loop {
         let piece = client.call_once(async { pieces.message().await.map(tonic::Response::new) }).await?;
         let piece = piece.ok_or_else(|| Failure::new(Exit::UNREACHABLE, "the broker broke off the backup"))?;
         output.write_all(&piece.data)?;
         if let Some(cursor) = piece.cursor {
-            return Ok(cursor);
+            return Ok((cursor, piece.damaged_records));
         }
     }
 }
@@ -89,6 +100,9 @@ impl Restore {
                 "{} cannot be read, so a token that was revoked after the backup may be only suspended.",
                 store.display()
             ));
+        }
+        if restored.damaged > 0 {
+            note(format_args!("The backup has damaged records: {}. An earlier one may be whole.", restored.damaged));
         }
         let replaced = restored.replaced.map(|path| path.display().to_string());
         let kept = replaced.as_ref().map(|path| format!("\nThe store that it replaced is {path}.")).unwrap_or_default();

@@ -83,7 +83,8 @@ impl Checker<'_> {
     /// Judges the action as the broker would get it from this machine, with its symbolic links followed.
     fn judge(&self, action: Action) -> Result<(policy::Action, Judgement), ActionError> {
         let Check { agent, context, site, .. } = self.options;
-        let v1::Action { tool, args, site: this_site, project, other_projects, cwd, home, links } = action.to_wire();
+        let v1::Action { tool, args, site: this_site, project, other_projects, cwd, home, links, .. } =
+            action.to_wire();
         let place = Place { site: site.clone().unwrap_or(this_site), project, other_projects, cwd, home, links };
         let action = policy::Action::new(&tool, &args, place, &Limits::default())?;
         let context = match context {

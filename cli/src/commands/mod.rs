@@ -71,7 +71,7 @@ pub enum Command {
     Show(requests::Show),
     /// Answer requests as they come or, without a terminal, print events
     Watch(watch::Watch),
-    /// Withdraw a request
+    /// Withdraw a request, or an approval that is not yet spent
     Cancel(requests::Cancel),
     /// Approve a request
     Approve(vote::Approve),
@@ -91,10 +91,10 @@ pub enum Command {
     /// Bypass, reset or end an agent's session
     #[command(subcommand)]
     Session(session::Session),
-    /// Refuse every request and claim until `unfreeze`
+    /// Refuse what is waiting, and every request until `unfreeze`
     Freeze(freeze::Freeze),
     /// End a freeze
-    Unfreeze,
+    Unfreeze(freeze::Unfreeze),
     /// Create, list, revoke or confirm tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -147,7 +147,7 @@ impl Command {
             Self::Grants(command) => command.execute(global).await,
             Self::Session(command) => command.execute(global).await,
             Self::Freeze(command) => command.execute(global).await,
-            Self::Unfreeze => freeze::unfreeze(global).await,
+            Self::Unfreeze(command) => command.execute(global).await,
             Self::Token(command) => command.execute(global).await,
 
             Self::Audit(command) => command.execute(global).await,

@@ -37,19 +37,17 @@ impl Serve {
         settings.cluster.enabled |= self.cluster;
 
         let mut signals = Signals::to_stop()?;
-        // A server's output ends up in logs, which are no place for an admin's sign-in.
-        let offers_link =
-            io::stdout().is_terminal() || (settings.listen.ip().is_loopback() && settings.public_url.is_empty());
         let telemetry = Telemetry::for_broker()?;
         let gateway = super::gateway::Inside::prepare(&home, &settings)?;
         let broker = tokio::select! {
             broker = Broker::start(home.path(), settings) => broker?,
             _ = signals.next() => return Ok(Exit::OK),
         };
-        let link = if offers_link { admin_link(&broker, home.path()).await } else { None };
+        let link = admin_link(&broker, home.path()).await;
         let inbox = link.as_deref().unwrap_or("countersign login --web");
         let (url, folder) = (broker.url(), home.path().display());
-        global.finish(
+        // A log on a full disk must not keep the broker from starting.
+        let _printed = global.finish(
             &json!({ "url": url, "home": folder.to_string(), "inbox": link }),
             format_args!(
                 "Countersign is listening on {url}\n\n  \
@@ -58,7 +56,7 @@ impl Serve {
                  Ask     countersign run -- touch done.txt\n  \
                  Answer  countersign watch\n"
             ),
-        )?;
+        );
         let pages = countersign_inbox::router(broker.channel()).merge(telemetry.routes());
         let gateway = gateway.start(&broker);
         let stopped = async {
@@ -74,8 +72,11 @@ impl Serve {
     }
 }
 
-/// `None` if the home's admin token no longer works.
+/// `None` if the home's admin token no longer works, or away from a terminal: a log is no place for an admin's sign-in.
 pub async fn admin_link(broker: &Broker, home: &Path) -> Option<String> {
+    if !io::stdout().is_terminal() {
+        return None;
+    }
     let token = read_secret(&home.join("admin.token")).ok()?;
     let admin = Client::over(broker.channel(), broker.url(), token.expose_secret()).ok()?;
     Some(countersign_inbox::sign_in_link(&admin).await.ok()?.url)

@@ -59,10 +59,21 @@ pub fn vote_result(response: &v1::VoteResponse) -> String {
     let request = response.request.clone().unwrap_or_default();
     let (id, standing) = (&request.id, standing(&request));
     match response.result() {
+        VoteResult::Counted if request.tripped_breaker => format!(
+            "{id} is {standing}: {}\nAfter so many denials, this session gets no more cards for a while. \
+             `countersign session reset` ends that.",
+            request.summary
+        ),
         VoteResult::Counted => format!("{id} is {standing}: {}", request.summary),
         VoteResult::Repeated => format!("{id} was already {standing}."),
         VoteResult::Lost | VoteResult::Unspecified => format!("Too late: {id} was already {standing}."),
     }
+}
+
+/// Such as `freeze 12 by ana: a leaked key`.
+pub fn freeze(freeze: &v1::FreezeRecord) -> String {
+    let part = |lead, text: &str| if text.is_empty() { String::new() } else { format!("{lead}{text}") };
+    format!("freeze {}{}{}", freeze.id, part(" by ", &freeze.person), part(": ", &freeze.reason))
 }
 
 pub fn event(event: &v1::Event) -> String {

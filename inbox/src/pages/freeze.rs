@@ -5,7 +5,7 @@ use maud::html;
 use serde::Deserialize;
 
 use crate::layout::Page;
-use crate::problem::Reply;
+use crate::problem::{Problem, Reply};
 use crate::viewer::{Posted, Viewer};
 
 pub async fn show(viewer: Viewer) -> Reply {
@@ -14,13 +14,20 @@ pub async fn show(viewer: Viewer) -> Reply {
             @if viewer.me.frozen {
                 h1 { "The broker is frozen" }
                 p { "It refuses every request and every claim." }
-                @if !viewer.me.freeze_reason.is_empty() { blockquote { (viewer.me.freeze_reason) } }
+                @for freeze in &viewer.me.freezes {
+                    @if !freeze.person.is_empty() { p.quiet { "Frozen by " (freeze.person) } }
+                    @if !freeze.reason.is_empty() { blockquote { (freeze.reason) } }
+                }
                 @if viewer.me.role() == Role::Admin {
-                    form method="post" action="/unfreeze" { (viewer.seal()) button.primary.wide { "Unfreeze" } }
+                    form method="post" action="/unfreeze" {
+                        (viewer.seal())
+                        input type="hidden" name="id" value=[viewer.me.freezes.last().map(|newest| newest.id)];
+                        button.primary.wide { "Unfreeze" }
+                    }
                 } @else { p.quiet { "Only an admin can unfreeze it." } }
             } @else {
                 h1 { "Freeze the broker" }
-                p { "Every request and every claim, of every agent, is refused until an admin unfreezes it. What is already running goes on." }
+                p { "What is waiting or approved is refused, and so is every new request until an admin unfreezes it. What is already running goes on." }
                 @if viewer.may_act() {
                     form.stack method="post" action="/freeze" {
                         (viewer.seal())
@@ -46,7 +53,14 @@ pub async fn freeze(Posted(viewer, Why { reason }): Posted<Why>) -> Reply<Redire
     Ok(Redirect::to("/freeze"))
 }
 
-pub async fn unfreeze(Posted(viewer, _): Posted) -> Reply<Redirect> {
-    rpc!(viewer.client, admin.unfreeze, v1::UnfreezeRequest {}).await?;
+/// The newest freeze that the page showed.
+#[derive(Deserialize)]
+pub struct Shown {
+    id: String,
+}
+
+pub async fn unfreeze(Posted(viewer, Shown { id }): Posted<Shown>) -> Reply<Redirect> {
+    let id = id.parse().ok().filter(|id| *id != 0).ok_or(Problem::Malformed)?;
+    rpc!(viewer.client, admin.unfreeze, v1::UnfreezeRequest { id }).await?;
     Ok(Redirect::to("/"))
 }

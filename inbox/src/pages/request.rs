@@ -40,6 +40,11 @@ pub async fn vote(Path(id): Path<String>, Posted(viewer, ballot): Posted<Ballot>
     )))
 }
 
+pub async fn withdraw(Path(id): Path<String>, Posted(viewer, _): Posted) -> Reply<Redirect> {
+    let request = rpc!(viewer.client, approvals.cancel, v1::CancelRequest { id }).await?.request.unwrap_or_default();
+    Ok(Redirect::to(&format!("/requests/{}", request.id)))
+}
+
 #[derive(Deserialize)]
 pub struct Arrival {
     /// What became of the vote that led here.
@@ -66,7 +71,7 @@ pub async fn show(viewer: Viewer, Path(id): Path<String>, Query(arrival): Query<
             // The form is never replaced while it can be used, so a reason that is being typed stays.
             section #answer.panel data-live=(if is_pending { "pending".into() } else { request.state().word() }) {
                 @if is_pending { (answer(&request, &card, &viewer)) }
-                @else { h2 { (verdict(&request)) } a.button.wide href="/next" { "Next request" } }
+                @else { (ending(&request, &viewer)) }
             }
             section #timeline.panel data-live { h2 { "Timeline" } (timeline(&request, &deliveries)) }
         }
@@ -159,6 +164,21 @@ fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer) -> Markup {
                     }
                 }
             }))
+        }
+    }
+}
+
+fn ending(request: &v1::Request, viewer: &Viewer) -> Markup {
+    html! {
+        h2 { (verdict(request)) }
+        @if request.tripped_breaker {
+            p.notice.plain { "After so many denials, this session gets no more cards for a while." }
+        }
+        a.button.wide href="/next" { "Next request" }
+        @if request.state() == State::Approved && viewer.may_act() {
+            form.stack method="post" action={ "/requests/" (request.id) "/withdraw" } {
+                (viewer.seal()) button.wide { "Withdraw the approval" small { "It has not been used yet" } }
+            }
         }
     }
 }

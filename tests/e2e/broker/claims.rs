@@ -85,7 +85,7 @@ async fn a_claim_is_judged_again() {
 
     rpc!(admin, admin.freeze, v1::FreezeRequest::default()).await.unwrap();
     assert_eq!(refusal(&ids[1], "mkdir b").await.kind(), RefusalKind::Refused(Cause::Frozen));
-    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest {}).await.unwrap();
+    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest::default()).await.unwrap();
     assert_refused(&agent.request(&ids[1]).await.unwrap(), Cause::Frozen);
 
     broker.apply_policy("approvers = [\"admin\", \"ana\"]\nquorum = 2").await;

@@ -85,7 +85,7 @@ async fn a_grant_never_beats_a_deny_a_freeze_or_a_stricter_policy() {
 
     rpc!(admin, admin.freeze, v1::FreezeRequest::default()).await.unwrap();
     assert_refused(&agent.ask("touch a").await, Cause::Frozen);
-    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest {}).await.unwrap();
+    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest::default()).await.unwrap();
 
     broker.apply_policy(&denying("touch")).await;
     assert_refused(&agent.ask("touch a").await, Cause::Rule);

@@ -100,16 +100,16 @@ async fn a_store_from_a_newer_version_is_refused() {
 }
 
 #[tokio::test]
-async fn a_full_disk_stops_the_broker_and_loses_nothing_acknowledged() {
+async fn a_write_that_fails_stops_the_broker_and_loses_nothing_acknowledged() {
     let (mut broker, first) = stopped_with_a_request().await;
-    // A cap on the size of files fails a write as a full disk does.
+    // No reserve helps against a cap on the size of files.
     let mut capped = tokio::process::Command::new("bash");
     capped.args(["-c", "trap '' XFSZ; ulimit -f 8192; exec \"$@\"", "bash"]).arg(built("countersign"));
     let mut capped = broker.serve_with(capped).start();
     capped.says("is listening on").await;
 
     let (agent, mut acknowledged) = (broker.agent(), vec![first]);
-    let action = Some(Action::write_file("/nowhere/big", &"word ".repeat(100_000)).to_wire());
+    let action = Some(Action::write_file("/nowhere/big", &countersign_tests::noise(800_000)).to_wire());
     let submit = v1::SubmitRequest { action, context: Context::Chat.into(), ..Default::default() };
     while let Ok(reply) = agent.approvals().submit(submit.clone()).await {
         acknowledged.push(reply.into_inner().request.unwrap().id);
@@ -148,11 +148,28 @@ async fn bad_settings_are_refused_by_name() {
 }
 
 #[tokio::test]
-async fn strict_audit_puts_an_allowed_action_on_disk_before_it_answers() {
-    let mut broker = Broker::with(Setup { settings: "audit = \"strict\"", ..Setup::default() }).await;
-    assert_eq!(broker.agent().ask("ls").await.id, "");
-    broker.crash_and_restart().await;
-    assert_eq!(broker.agent().events().await.iter().map(v1::Event::kind).collect::<Vec<_>>(), [EventKind::Allowed]);
+async fn what_rules_allow_is_on_record_before_it_is_answered() {
+    let mut broker = Broker::start("").await;
+    for round in 1..=3 {
+        let agent = broker.agent();
+        for allowed in futures_util::future::join_all((0..20).map(|_| agent.ask("ls"))).await {
+            assert_eq!((allowed.state(), allowed.id), (v1::State::Allowed, String::new()));
+        }
+        broker.crash_and_restart().await;
+        let kinds: Vec<_> = broker.agent().events().await.iter().map(v1::Event::kind).collect();
+        assert_eq!(kinds, vec![EventKind::Allowed; 20 * round]);
+    }
+}
+
+#[tokio::test]
+async fn a_relaxed_audit_records_after_the_answer_and_still_obeys_a_freeze() {
+    let broker = Broker::with(Setup { settings: "audit = \"relaxed\"", ..Setup::default() }).await;
+    let agent = broker.agent();
+    assert_eq!(agent.ask("ls").await.state(), v1::State::Allowed);
+    eventually("the record", async || agent.events().await.pop()).await;
+    agent.hold("touch a").await;
+    broker.admin_cli(&["freeze"]).finish().await.exits(0);
+    assert_eq!(agent.ask("ls").await.cause(), v1::Cause::Frozen);
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ async fn an_agent_cannot_lift_its_own_gate_and_is_audited_for_trying() {
         reason(rpc!(agent, admin.set_yolo, yolo).await),
         reason(rpc!(agent, admin.apply_policy, v1::ApplyPolicyRequest { text: "mode = \"off\"".into() }).await),
         reason(rpc!(agent, admin.reset_session, v1::ResetSessionRequest::default()).await),
-        reason(rpc!(agent, admin.unfreeze, v1::UnfreezeRequest {}).await),
+        reason(rpc!(agent, admin.unfreeze, v1::UnfreezeRequest::default()).await),
         reason(rpc!(agent, admin.create_token, token).await),
     ];
     assert_eq!(reasons, [Reason::WrongRole; 6]);

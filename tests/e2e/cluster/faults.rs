@@ -125,7 +125,8 @@ async fn inflict(fault: Fault, victim: usize, cluster: &mut Cluster, history: &R
             let frozen = Instant::now();
             join_all(cluster.brokers.iter().map(async |broker| read_once(&broker.agent(), history).await)).await;
             history.borrow_mut().freezes.push(frozen..Instant::now());
-            eventually("the thaw", async || rpc!(admin, admin.unfreeze, v1::UnfreezeRequest {}).await.ok()).await;
+            eventually("the thaw", async || rpc!(admin, admin.unfreeze, v1::UnfreezeRequest::default()).await.ok())
+                .await;
             progress().await;
             cluster.set_cut_off(victim, false);
         }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use countersign_broker::ledger::{self, Command, Entry, Freeze, Frozen, LogTime, Origin};
+use countersign_broker::ledger::{self, Command, Freeze, Origin, Reading};
 use countersign_broker::store::Store;
 use countersign_client::v1::{Scope, State};
 use countersign_tests::{Broker, Calls, Cluster, Nats, Run, Setup, eventually, shell};
@@ -172,9 +172,10 @@ async fn a_broker_whose_events_differ_stops_and_the_two_that_agree_go_on() {
     let healthy = [member(&nats, "").listening().await, member(&nats, "").listening().await];
     let mut odd = member(&nats, "").listening().await;
     odd.kill().await;
-    let command = Command { origin: Origin::default(), op: Freeze(Frozen { reason: None }).into() };
+    let command = Command { origin: Origin::default(), op: Freeze::default().into() };
     let store = Store::open(&odd.home().join("data/countersign.redb"), 1 << 20).unwrap();
-    store.commit(|tables| ledger::apply(tables, [Entry { time: LogTime(0), command }])).unwrap();
+    let reading = Reading { wall: std::time::SystemTime::now().into(), elapsed: None };
+    store.commit(|tables| ledger::apply(tables, reading, vec![command])).unwrap();
     drop(store);
     for (broker, command) in healthy.iter().zip(["touch a", "touch b"]) {
         broker.agent().hold(command).await;

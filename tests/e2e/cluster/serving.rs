@@ -102,7 +102,7 @@ async fn a_forged_or_repeated_message_changes_nothing_and_the_log_holds_no_reada
     let (admin, jetstream) = (broker.admin(), jetstream(&nats).await);
     broker.agent().hold("touch xyzzy").await;
     rpc!(admin, admin.freeze, v1::FreezeRequest::default()).await.unwrap();
-    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest {}).await.unwrap();
+    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest::default()).await.unwrap();
     let before = admin.events().await;
 
     let log = jetstream.get_stream(LOG).await.unwrap();

@@ -39,7 +39,7 @@ async fn version(admin: &Client) -> u32 {
 async fn behaves_as_next(cluster: &Cluster, through: usize) -> bool {
     let admin = cluster.brokers[through].admin();
     rpc!(admin, admin.freeze, v1::FreezeRequest::default(), Instant::now() + PATIENCE).await.unwrap();
-    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest {}).await.unwrap();
+    rpc!(admin, admin.unfreeze, v1::UnfreezeRequest::default()).await.unwrap();
     let events = admin.events().await;
     for broker in &cluster.brokers {
         assert!(broker.admin().events().await.starts_with(&events));

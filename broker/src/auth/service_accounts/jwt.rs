@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Account, Refusal};
-use crate::ledger::{LogTime, Millis};
+use crate::ledger::{Millis, WallTime};
 
 const TOKEN_BYTES_MAX: usize = 8 << 10;
 /// How far the issuer's clock may be ahead of ours.
@@ -70,9 +70,9 @@ impl<'a> Jwt<'a> {
     }
 
     /// Whom it claims to be for, if it is meant for us and for now.
-    pub fn account(&self, issuer: &str, audience: &str, now: LogTime) -> Result<Account, Refusal> {
+    pub fn account(&self, issuer: &str, audience: &str, now: WallTime) -> Result<Account, Refusal> {
         let Claims { iss, sub, aud, exp, nbf } = &self.claims;
-        let time = |seconds: u64| LogTime(seconds.saturating_mul(1000));
+        let time = |seconds: u64| WallTime(seconds.saturating_mul(1000));
         let is_for_us = match aud {
             Some(Audience::One(one)) => one == audience,
             Some(Audience::Many(many)) => many.iter().any(|one| one == audience),

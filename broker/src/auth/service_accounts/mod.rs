@@ -13,7 +13,7 @@ pub use self::jwt::is_jwt;
 use self::jwt::{Jwt, KeySet};
 use self::source::Source;
 pub use self::source::SourceError;
-use crate::ledger::LogTime;
+use crate::ledger::WallTime;
 use crate::settings::ServiceAccountSettings;
 
 const REFRESH_EVERY: Duration = Duration::from_mins(5);
@@ -36,7 +36,7 @@ pub enum Refusal {
 pub struct Account {
     /// `NAMESPACE/NAME`.
     pub name: String,
-    pub expires: LogTime,
+    pub expires: WallTime,
 }
 
 pub struct ServiceAccounts {
@@ -70,7 +70,7 @@ impl ServiceAccounts {
         }
     }
 
-    pub fn verify(&self, token: &str, now: LogTime) -> Result<Account, Refusal> {
+    pub fn verify(&self, token: &str, now: WallTime) -> Result<Account, Refusal> {
         let jwt = Jwt::parse(token)?;
         // First, so that a token that could never pass sets off no fetch.
         let account = jwt.account(&self.settings.issuer, &self.settings.audience, now)?;

@@ -3,7 +3,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::keys::{Digest, Sealed};
 use crate::ledger::tick::Due;
-use crate::ledger::{Applied, Asker, Hold, Ledger, LogTime, Millis, Rejection, Request, RequestId, Vote, tables};
+use crate::ledger::{
+    Applied, Asker, Hold, Ledger, LogTime, Millis, Rejection, Request, RequestId, Stage, Vote, tables,
+};
 use crate::store::{Key, StoreError};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +95,24 @@ impl Ledger<'_, '_> {
         self.append(grant.event(EventKind::GrantCreated, actor), None)
     }
 
+    /// Also withdraws the unspent approvals that left this grant, or one that it replaced.
+    pub(in crate::ledger) fn revoke_grant(&mut self, grant: &Grant) -> Result<(), StoreError> {
+        self.end_grant(grant.id.number, EventKind::GrantRevoked, &self.actor())?;
+        if self.is_version_1() {
+            return Ok(());
+        }
+        for number in tables::OPEN.all(self.tables, ())? {
+            let mut request = self.request_numbered(number)?;
+            let is_twin = request.asker.agent == grant.asker.agent
+                && request.fingerprint.reach == Some(grant.reach)
+                && (grant.asker.session.is_empty() || request.asker.session == grant.asker.session);
+            if is_twin && request.grant.is_some() && matches!(request.stage, Stage::Approved { .. }) {
+                self.advance_as_caller(&mut request, Stage::Cancelled)?;
+            }
+        }
+        Ok(())
+    }
+
     pub(in crate::ledger) fn end_grant(&mut self, number: u64, kind: EventKind, actor: &str) -> Result<(), StoreError> {
         let grant = tables::GRANTS.require(self.tables, number)?;
         tables::GRANTS.remove(self.tables, number)?;
@@ -111,9 +131,7 @@ pub struct RevokeGrant {
 
 impl RevokeGrant {
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        if tables::GRANTS.get(ledger.tables, self.id.number)?.is_none_or(|grant| grant.id != self.id) {
-            return Err(Rejection::NoSuchGrant(self.id).into());
-        }
-        Ok(ledger.end_grant(self.id.number, EventKind::GrantRevoked, &ledger.actor())?)
+        let grant = tables::GRANTS.get(ledger.tables, self.id.number)?.filter(|grant| grant.id == self.id);
+        Ok(ledger.revoke_grant(&grant.ok_or(Rejection::NoSuchGrant(self.id))?)?)
     }
 }

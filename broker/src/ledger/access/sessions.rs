@@ -91,12 +91,19 @@ impl Ledger<'_, '_> {
         tables::SESSIONS.put(self.tables, key, session)
     }
 
-    pub(in crate::ledger) fn remember_denial(&mut self, request: &Request, deny_for: Millis) -> Result<(), StoreError> {
+    /// Answers whether this denial trips the breaker.
+    pub(in crate::ledger) fn remember_denial(
+        &mut self,
+        request: &Request,
+        deny_for: Millis,
+        breaker: u32,
+    ) -> Result<bool, StoreError> {
         let mut session = self.fenced_session(&request.asker.agent, &request.asker.session)?;
-        let until = self.now + deny_for;
+        let (until, had_tripped) = (self.now + deny_for, session.has_tripped(breaker));
         session.denials.extend(request.fingerprint.asked.map(|asked| Denial { asked, until }));
         self.schedule(until, Due::Session(session.agent.clone(), session.name.clone()))?;
-        self.save_session(&session, String::new())
+        self.save_session(&session, String::new())?;
+        Ok(session.has_tripped(breaker) && !had_tripped)
     }
 
     pub(in crate::ledger) fn end_every_yolo(&mut self) -> Result<(), StoreError> {

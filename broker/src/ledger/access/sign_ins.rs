@@ -68,10 +68,12 @@ impl Ledger<'_, '_> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EndSignIn(pub Sha256);
+pub struct EndSignIn {
+    pub hash: Sha256,
+}
 
 impl EndSignIn {
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        Ok(tables::SIGN_INS.remove(ledger.tables, self.0.0)?)
+        Ok(tables::SIGN_INS.remove(ledger.tables, self.hash.0)?)
     }
 }

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keys::Sha256;
 use crate::ledger::events::event;
-use crate::ledger::{Applied, Identity, Ledger, LogTime, Millis, Rejection, Slot, SlotName, tables};
+use crate::ledger::{Applied, Clock, Identity, Ledger, LogTime, Millis, Rejection, Slot, SlotName, tables};
 use crate::store::StoreError;
 
 /// A revoked token is kept, so that a token file left in the home cannot bring it back.
@@ -17,7 +17,6 @@ pub struct Token {
     pub created: LogTime,
     pub expires: Option<LogTime>,
     /// Set on the credential of a job's run, which is erased when the run ends.
-    #[serde(default)]
     pub run: Option<SlotName>,
 }
 
@@ -39,13 +38,22 @@ impl Token {
         self.hash.0.iter().take(6).map(|byte| format!("{byte:02x}")).collect()
     }
 
-    pub fn state_at(&self, now: LogTime) -> TokenState {
-        let lapsed = self.state != TokenState::Revoked && self.expires.is_some_and(|expires| expires <= now);
+    /// A token that a false leap of the clock has expired works again once the clock is corrected.
+    pub fn end(&self, clock: &Clock) -> Option<LogTime> {
+        self.expires.map(|expires| clock.true_end(self.created, expires))
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.state == TokenState::Revoked
+    }
+
+    pub fn state(&self, clock: &Clock) -> TokenState {
+        let lapsed = !self.is_revoked() && self.end(clock).is_some_and(|end| end <= clock.now);
         if lapsed { TokenState::Expired } else { self.state }
     }
 
-    pub fn works_at(&self, now: LogTime) -> bool {
-        self.state_at(now) == TokenState::Active
+    pub fn works(&self, clock: &Clock) -> bool {
+        self.state(clock) == TokenState::Active
     }
 }
 

@@ -16,7 +16,6 @@ pub struct Delivery {
     pub holder: String,
     pub messages: Vec<String>,
     pub reserved_until: Option<LogTime>,
-    #[serde(default)]
     pub revision: String,
 }
 
@@ -28,7 +27,6 @@ pub struct RecordDelivery {
     pub holder: String,
     pub messages: Vec<String>,
     pub lease: Millis,
-    #[serde(default)]
     pub revision: String,
 }
 
@@ -108,13 +106,5 @@ impl Ledger<'_, '_> {
                 let later = later.flat_map(|later| &later.targets);
                 !terms.targets.is_empty() && terms.targets.iter().chain(later).all(has_failed)
             }))
-    }
-
-    pub(in crate::ledger) fn erase_deliveries(&mut self, number: u64) -> Result<(), StoreError> {
-        for delivery in tables::DELIVERIES.all(self.tables, number)? {
-            tables::DELIVERIES.remove(self.tables, (number, &delivery.target))?;
-            tables::LIVE_DELIVERIES.remove(self.tables, (number, &delivery.target))?;
-        }
-        Ok(())
     }
 }

@@ -4,15 +4,18 @@ use countersign_proto::v1::{Cause, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Digests, Sealed, Sha256};
-use crate::ledger::{Applied, Ledger, Outcome, Rejection, Request, RequestId, Ruling, Stage, Terms};
+use crate::ledger::{Applied, Ledger, Millis, Outcome, Rejection, Request, RequestId, Ruling, Stage, Terms, tables};
+
+/// For how long the attempt that won may repeat its claim, unless the approval itself was to last less.
+const REPEAT_WITHIN_MAX: Millis = Millis(15 * Millis::MINUTE.0);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
     pub id: RequestId,
     pub action: Digests,
     pub attempt: Sha256,
-    /// The action, judged again.
-    pub ruling: Ruling<Terms>,
+    /// The action, judged again for each context in which it was asked for.
+    pub rulings: Vec<Ruling<Terms>>,
     /// For the request to keep if it is now refused. `None` if they are the ones that it has.
     pub grounds: Option<Grounds>,
 }
@@ -26,12 +29,13 @@ impl Claim {
         if !self.action.contains(&request.fingerprint.action) {
             return Err(Rejection::ActionChanged.into());
         }
-        let bar = match &self.ruling {
+        let bar = |ruling: &Ruling<Terms>| match ruling {
             Ruling::Refuse(cause) => Some(*cause),
-            _ if ledger.head.frozen.is_some() => Some(Cause::Frozen),
+            _ if ledger.head.is_frozen() => Some(Cause::Frozen),
             Ruling::Ask(terms) if !terms.are_met_by(&request.votes) => Some(Cause::Rule),
             Ruling::Ask(_) | Ruling::Allow(_) => None,
         };
+        let bar = if self.rulings.is_empty() { Some(Cause::Rule) } else { self.rulings.iter().find_map(bar) };
         match (request.stage, bar) {
             (Stage::Approved { .. }, None) => {
                 ledger.advance_as_caller(&mut request, Stage::Claimed { attempt: self.attempt })?;
@@ -45,10 +49,19 @@ impl Claim {
                 Err(Rejection::NotApproved(Box::new(request)).into())
             }
             // The first reply may have been lost, so the same attempt again is not an error.
-            (Stage::Claimed { attempt }, None) if attempt == self.attempt && request.outcome.is_none() => Ok(request),
+            (Stage::Claimed { attempt }, None) if attempt == self.attempt && request.may_be_claimed_again(ledger) => {
+                Ok(request)
+            }
             (Stage::Claimed { .. } | Stage::Allowed(_), _) => Err(Rejection::Spent.into()),
             _ => Err(Rejection::NotApproved(Box::new(request)).into()),
         }
+    }
+}
+
+impl Request {
+    fn may_be_claimed_again(&self, ledger: &Ledger<'_, '_>) -> bool {
+        let within = self.terms.iter().fold(REPEAT_WITHIN_MAX, |within, terms| within.min(terms.claim_within));
+        self.outcome.is_none() && self.ended.is_some_and(|claimed| ledger.now < claimed + within)
     }
 }
 
@@ -81,6 +94,9 @@ impl Report {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cancel {
     pub id: RequestId,
+    /// Also revokes the grant that its approval left, which would let the action through at the next asking.
+    #[serde(default)]
+    pub with_grant: bool,
 }
 
 impl Cancel {
@@ -88,6 +104,11 @@ impl Cancel {
         let mut request = ledger.request(self.id)?;
         if request.stage.state().is_open() {
             ledger.advance_as_caller(&mut request, Stage::Cancelled)?;
+            if self.with_grant
+                && let Some(grant) = tables::GRANTS.get(ledger.tables, self.id.number)?
+            {
+                ledger.revoke_grant(&grant)?;
+            }
         }
         Ok(request)
     }

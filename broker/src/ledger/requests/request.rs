@@ -28,8 +28,12 @@ pub struct Request {
     pub keys: Vec<IdempotencyKey>,
     pub policy_generation: u64,
     pub traceparent: String,
-    #[serde(default)]
     pub cancelled_by: String,
+    /// The other contexts in which it was asked for. Its claim is judged for each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub joined_from: Vec<Context>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tripped_breaker: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

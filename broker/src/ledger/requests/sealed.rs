@@ -1,4 +1,5 @@
-//! What is inside each sealed value. Like the tables, these are part of the stored format.
+//! What is inside each sealed value. Like the tables, these are part of the stored format. Format 1 sealed their
+//! fields by position, so new ones go at the end.
 
 use countersign_proto::v1::Card;
 use prost::Message;
@@ -11,6 +12,9 @@ use crate::store::StoreError;
 pub struct Brief {
     pub summary: String,
     pub messages: Vec<String>,
+    /// If it was held: a checksum of each part of its place, so that a failed claim can name the one that differs.
+    #[serde(default)]
+    pub place: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

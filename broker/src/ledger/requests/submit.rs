@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::keys::{Digests, Sealed, Sha256};
 use crate::ledger::events::Companion;
 use crate::ledger::{
-    Applied, Asker, Fingerprint, IdempotencyKey, Ledger, LogTime, Millis, Rejection, Request, RequestId, Stage, Terms,
+    Applied, Asker, Fingerprint, IdempotencyKey, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms, WallTime,
     tables,
 };
 use crate::store::{Read, StoreError};
@@ -42,6 +42,16 @@ pub enum Ruling<T> {
     Refuse(Cause),
 }
 
+impl<T> Ruling<T> {
+    pub fn map<U>(&self, ask: impl FnOnce(&T) -> U) -> Ruling<U> {
+        match self {
+            Self::Allow(basis) => Ruling::Allow(*basis),
+            Self::Ask(held) => Ruling::Ask(Box::new(ask(held))),
+            Self::Refuse(cause) => Ruling::Refuse(*cause),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hold {
     pub terms: Terms,
@@ -53,7 +63,7 @@ pub struct Hold {
     pub breaker: u32,
     pub pending_limit: u32,
     /// Replaces `timeout` for a request that is asked ahead of its slot.
-    pub answer_by: Option<LogTime>,
+    pub answer_by: Option<WallTime>,
 }
 
 /// What the asker's context does about an `ask`.
@@ -88,8 +98,8 @@ pub struct Submitted {
     pub deferred: bool,
 }
 
-/// The answer that needs no new card.
-enum Standing {
+/// An answer that needs no new card.
+enum Answer {
     Allowed(Basis, Option<RequestId>),
     Refused(Cause),
 }
@@ -102,25 +112,25 @@ impl Submit {
     }
 
     fn answer(self, ledger: &mut Ledger<'_, '_>) -> Applied<Submitted> {
-        let standing = self.standing(ledger)?;
+        let settled = self.settled(ledger)?;
         if let Some(number) = self.key.as_ref().map(|key| key.find(ledger.tables)).transpose()?.flatten() {
-            return self.replay(ledger.request_numbered(number)?, standing);
+            return self.replay(ledger, number, settled);
         }
-        let hold = match (&self.ruling, ledger.head.frozen.is_some()) {
+        let hold = match (&self.ruling, ledger.head.is_frozen()) {
             (Ruling::Ask(hold), false) => Some(hold),
             _ => None,
         };
-        let open = if hold.is_some() { self.open_twin(ledger)? } else { None };
+        let open = hold.map(|hold| self.open_twin(ledger, &hold.terms)).transpose()?.flatten();
 
-        let (stage, grant) = match (open, standing, hold) {
+        let (stage, grant) = match (open, settled, hold) {
             // An approval that exists is spent first, or it would be left over for another run.
             (Some(open), ..) if !open.stage.is_pending() => return self.rejoin(ledger, open),
-            (_, Some(Standing::Allowed(Basis::Rule, _)), _) => {
-                AllowedByRule(self.asking).apply(ledger)?;
+            (_, Some(Answer::Allowed(Basis::Rule, _)), _) => {
+                AllowedByRule { asking: self.asking }.apply(ledger)?;
                 return Ok(Submitted { request: None, permitted: true, deferred: false });
             }
-            (_, Some(Standing::Allowed(basis, grant)), _) => (Stage::Allowed(basis), grant),
-            (_, Some(Standing::Refused(cause)), _) => (Stage::Refused(cause), None),
+            (_, Some(Answer::Allowed(basis, grant)), _) => (Stage::Allowed(basis), grant),
+            (_, Some(Answer::Refused(cause)), _) => (Stage::Refused(cause), None),
             (Some(open), None, Some(hold)) if hold.handling != Handling::Refuse => return self.rejoin(ledger, open),
             (_, None, Some(hold)) => (hold.first_stage(ledger, &self.asking.asker)?, None),
             (_, None, None) => (Stage::Refused(Cause::Rule), None),
@@ -128,45 +138,56 @@ impl Submit {
         self.create(ledger, stage, grant)
     }
 
-    fn standing(&self, ledger: &Ledger<'_, '_>) -> Result<Option<Standing>, StoreError> {
+    fn settled(&self, ledger: &Ledger<'_, '_>) -> Result<Option<Answer>, StoreError> {
         let asker = &self.asking.asker;
         let hold = match &self.ruling {
-            Ruling::Refuse(cause) => return Ok(Some(Standing::Refused(*cause))),
-            _ if ledger.head.frozen.is_some() => return Ok(Some(Standing::Refused(Cause::Frozen))),
-            Ruling::Allow(basis) => return Ok(Some(Standing::Allowed(*basis, None))),
+            Ruling::Refuse(cause) => return Ok(Some(Answer::Refused(*cause))),
+            _ if ledger.head.is_frozen() => return Ok(Some(Answer::Refused(Cause::Frozen))),
+            Ruling::Allow(basis) => return Ok(Some(Answer::Allowed(*basis, None))),
             Ruling::Ask(hold) => hold,
         };
         let session = ledger.session(&asker.agent, &asker.session)?;
         // A denial after the yolo began is the later word.
         if session.has_denied(&hold.asked) {
-            return Ok(Some(Standing::Refused(Cause::Repeated)));
+            return Ok(Some(Answer::Refused(Cause::Repeated)));
         }
         if hold.bypassable && session.yolo_setter().is_some_and(|person| hold.terms.are_met_by_one(person)) {
-            return Ok(Some(Standing::Allowed(Basis::Yolo, None)));
+            return Ok(Some(Answer::Allowed(Basis::Yolo, None)));
         }
         if let Some(grant) = ledger.grant_covering(asker, hold)? {
-            return Ok(Some(Standing::Allowed(Basis::Grant, Some(grant))));
+            return Ok(Some(Answer::Allowed(Basis::Grant, Some(grant))));
         }
-        Ok(session.has_tripped(hold.breaker).then_some(Standing::Refused(Cause::Repeated)))
+        Ok(session.has_tripped(hold.breaker).then_some(Answer::Refused(Cause::Repeated)))
     }
 
-    fn replay(&self, request: Request, standing: Option<Standing>) -> Applied<Submitted> {
+    fn replay(&self, ledger: &mut Ledger<'_, '_>, number: u64, settled: Option<Answer>) -> Applied<Submitted> {
+        if tables::REQUESTS.get_if_whole(ledger.tables, number)?.is_none() {
+            return Err(Rejection::KeyReused.into());
+        }
+        let mut request = ledger.request_numbered(number)?;
         if !self.action.contains(&request.fingerprint.action) || request.asker.session != self.asking.asker.session {
             return Err(Rejection::KeyReused.into());
         }
         // An old key must not outlive the grant or bypass that allowed its request.
-        let permitted = matches!((request.stage, standing), (Stage::Allowed(_), Some(Standing::Allowed(..))));
+        let permitted = matches!((request.stage, settled), (Stage::Allowed(_), Some(Answer::Allowed(..))));
+        if self.note_context(ledger, &mut request) {
+            ledger.save(&request)?;
+        }
+        if permitted && !ledger.is_version_1() {
+            ledger.record(request.event(EventKind::Rejoined))?;
+        }
         Ok(Submitted { permitted, deferred: self.defers(&request), request: Some(request) })
     }
 
-    /// The open request for the same action by the same agent in the same session.
-    fn open_twin(&self, ledger: &mut Ledger<'_, '_>) -> Result<Option<Request>, StoreError> {
+    /// The open request for the same action by the same agent in the same session, if it can meet this asking's terms.
+    fn open_twin(&self, ledger: &mut Ledger<'_, '_>, terms: &Terms) -> Result<Option<Request>, StoreError> {
         let Asker { agent, session, .. } = &self.asking.asker;
         let mut pending = None;
         for digest in self.action.iter().filter(|_| !session.is_empty()) {
             for number in tables::REJOIN.all(ledger.tables, (agent, session, digest.mac))? {
                 let request = ledger.request_numbered(number)?;
                 match request.stage {
+                    _ if !self.may_rejoin(&request, terms) && !ledger.is_version_1() => {}
                     Stage::Approved { .. } => return Ok(Some(request)),
                     Stage::Pending { .. } => pending = pending.or(Some(request)),
                     _ => {}
@@ -176,11 +197,32 @@ impl Submit {
         Ok(pending)
     }
 
+    fn may_rejoin(&self, request: &Request, terms: &Terms) -> bool {
+        let Some(shown) = request.terms.as_ref().filter(|_| request.stage.is_pending()) else {
+            return terms.are_met_by(&request.votes);
+        };
+        // A vote is held against what policy now says of the request's own rules.
+        if request.rules == self.asking.rules {
+            return terms.clone().within(shown).can_be_met();
+        }
+        (&terms.requirements, &terms.escalation) == (&shown.requirements, &shown.escalation)
+    }
+
+    /// Answers whether the context is new to the request.
+    fn note_context(&self, ledger: &Ledger<'_, '_>, request: &mut Request) -> bool {
+        let context = self.asking.asker.context;
+        let is_new =
+            context != request.asker.context && !request.joined_from.contains(&context) && !ledger.is_version_1();
+        request.joined_from.extend(is_new.then_some(context));
+        is_new
+    }
+
     fn rejoin(&self, ledger: &mut Ledger<'_, '_>, mut request: Request) -> Applied<Submitted> {
         if request.keys.len() < KEYS_PER_REQUEST_MAX {
             self.remember_key(ledger, &mut request)?;
-            ledger.save(&request)?;
         }
+        self.note_context(ledger, &mut request);
+        ledger.save(&request)?;
         ledger.record(request.event(EventKind::Rejoined))?;
         Ok(Submitted { permitted: false, deferred: self.defers(&request), request: Some(request) })
     }
@@ -212,6 +254,8 @@ impl Submit {
             policy_generation: ledger.head.policy_generation,
             traceparent: ledger.origin.traceparent.clone(),
             cancelled_by: String::new(),
+            joined_from: Vec::new(),
+            tripped_breaker: false,
         };
         self.remember_key(ledger, &mut request)?;
         let keeps_card = !matches!(stage, Stage::Refused(_))
@@ -242,18 +286,22 @@ impl Hold {
         } else if load.is_at(self.pending_limit, ledger.now) {
             Stage::Refused(Cause::Limit)
         } else {
-            Stage::Pending { deadline: self.answer_by.unwrap_or(ledger.now + self.timeout) }
+            Stage::Pending {
+                deadline: self.answer_by.map_or(ledger.now + self.timeout, |wall| ledger.head.clock.time_of(wall)),
+            }
         })
     }
 }
 
-/// The audit record of an action that rules alone allowed. The asker may have been answered already.
+/// The audit record of an action that rules alone allowed. With `audit = "relaxed"` it follows the answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AllowedByRule(pub Asking);
+pub struct AllowedByRule {
+    pub asking: Asking,
+}
 
 impl AllowedByRule {
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        let Asking { asker, tool, rules, card, card_hash } = self.0;
+        let Asking { asker, tool, rules, card, card_hash } = self.asking;
         tables::CARDS.put(ledger.tables, ledger.head.sequence + 1, &card)?;
         let event = Event {
             actor: asker.agent.clone(),

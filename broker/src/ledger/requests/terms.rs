@@ -1,7 +1,7 @@
 use countersign_proto::v1::{Decision, Scope};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{LogTime, Millis, Vote};
+use crate::ledger::{Millis, Vote, WallTime};
 
 /// What policy demands of a held request, as of the generation that a command was judged under.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct Terms {
     pub deny_for: Millis,
     pub session_grant_for: Millis,
     /// Replaces `claim_within` for a request that is asked ahead of its slot.
-    pub claim_by: Option<LogTime>,
+    pub claim_by: Option<WallTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,13 @@ pub struct Escalation {
     pub after: Millis,
     pub voters: Vec<String>,
     pub targets: Vec<String>,
+}
+
+impl Requirement {
+    /// Whether the votes that meet this one always meet `other`.
+    fn implies(&self, other: &Self) -> bool {
+        self.quorum >= other.quorum && self.voters.iter().all(|voter| other.voters.contains(voter))
+    }
 }
 
 impl Terms {
@@ -53,6 +60,33 @@ impl Terms {
         everyone.sort();
         everyone.dedup();
         self.are_met(everyone.iter().map(|person| (person.as_str(), true)))
+    }
+
+    /// These terms, held against those that a card showed. Both must be met, and only people whom both list count.
+    pub fn within(self, shown: &Self) -> Self {
+        let is_in_both = |person: &&String| self.admits(person, false) && shown.admits(person, false);
+        let mut requirements: Vec<Requirement> = Vec::new();
+        for Requirement { voters, quorum } in shown.requirements.iter().chain(&self.requirements) {
+            let next = Requirement { voters: voters.iter().filter(is_in_both).cloned().collect(), quorum: *quorum };
+            if !requirements.iter().any(|known| known.implies(&next)) {
+                requirements.retain(|known| !next.implies(known));
+                requirements.push(next);
+            }
+        }
+        let counts_in_all = |person: &&String| {
+            [&self, shown].iter().all(|terms| terms.requirements.iter().all(|each| terms.counts(each, person, true)))
+        };
+        let escalation = shown.escalation.as_ref().map(|later| Escalation {
+            after: self.escalation.iter().fold(later.after, |after, own| after.max(own.after)),
+            voters: later.voters.iter().filter(counts_in_all).cloned().collect(),
+            targets: later.targets.clone(),
+        });
+        let mut scopes: Vec<_> = shown.scopes.iter().copied().filter(|scope| self.scopes.contains(scope)).collect();
+        if scopes.is_empty() {
+            scopes.push(Scope::Once);
+        }
+        let (targets, remind_every, claim_by) = (shown.targets.clone(), shown.remind_every, shown.claim_by);
+        Self { requirements, scopes, escalation, targets, remind_every, claim_by, ..self }
     }
 
     fn are_met<'a>(&self, approvals: impl Iterator<Item = (&'a str, bool)> + Clone) -> bool {

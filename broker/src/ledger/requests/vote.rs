@@ -1,4 +1,4 @@
-use countersign_proto::v1::{Decision, Event, EventKind, Scope, VoteResult};
+use countersign_proto::v1::{Cause, Decision, Event, EventKind, Scope, VoteResult};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::Sealed;
@@ -13,8 +13,11 @@ pub struct CastVote {
     pub decision: Decision,
     pub scope: Scope,
     pub reason: Option<Sealed>,
-    /// Under the policy in force now, so that taking someone off the list works at once.
+    /// Those of the policy in force, [within](Terms::within) those that the card showed.
     pub terms: Terms,
+    /// How many denials stop the session's cards. Zero if none do.
+    #[serde(default)]
+    pub breaker: u32,
     /// For the grant that this vote may leave, which outlives the card.
     pub grant_description: Option<Sealed>,
 }
@@ -29,6 +32,10 @@ impl CastVote {
                 None,
             )?;
             return Err(Rejection::NotAVoter(self.person).into());
+        }
+        // A store can come from a release whose freezes left requests open.
+        if ledger.head.is_frozen() && request.stage.is_pending() && !ledger.is_version_1() {
+            ledger.advance(&mut request, Stage::Refused(Cause::Frozen), Actor::default())?;
         }
         let Some(held) = request.terms.as_mut().filter(|_| request.stage.is_pending()) else {
             return Ok((self.after_the_end(&request), request));
@@ -58,8 +65,14 @@ impl CastVote {
         }
 
         if self.decision != Decision::Approve {
-            ledger.remember_denial(&request, self.terms.deny_for)?;
+            request.tripped_breaker = ledger.remember_denial(&request, self.terms.deny_for, self.breaker)?;
             ledger.advance(&mut request, Stage::Denied, self.voter())?;
+            if request.tripped_breaker {
+                ledger.append(
+                    Actor::named(self.person.clone()).sign(request.asker.event(EventKind::BreakerTripped)),
+                    None,
+                )?;
+            }
         } else if self.terms.are_met_by(&request.votes) {
             self.approve(ledger, &mut request)?;
         } else if repeated {
@@ -80,7 +93,7 @@ impl CastVote {
         request.was_approved = true;
         request.grant = grant.as_ref().map(|grant| grant.id);
         let claim_by = request.terms.as_ref().and_then(|held| held.claim_by);
-        let deadline = claim_by.unwrap_or(ledger.now + self.terms.claim_within);
+        let deadline = claim_by.map_or(ledger.now + self.terms.claim_within, |wall| ledger.head.clock.time_of(wall));
         ledger.advance(request, Stage::Approved { deadline }, self.voter())?;
         ledger.run_job_deferred_by(request)?;
         grant.map_or(Ok(()), |grant| Ok(ledger.create_grant(&grant, &self.person)?))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::overdue::Watch;
 use crate::ledger::{
-    ANY_SITE, Applied, Ledger, LogTime, Millis, Rejection, Request, RequestId, Slot, SlotName, Stage, tables,
+    ANY_SITE, Applied, Ledger, LogTime, Millis, Rejection, Request, RequestId, Slot, SlotName, Stage, WallTime, tables,
 };
 use crate::store::{Key, StoreError};
 
@@ -23,7 +23,8 @@ pub struct JobSpec {
     pub notify: Vec<String>,
     pub run_on_approval: bool,
     pub start_deadline: Millis,
-    pub next: Option<LogTime>,
+    pub next: Option<WallTime>,
+    pub timeout: Option<Millis>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,19 +33,21 @@ pub struct Job {
     pub spec: JobSpec,
     /// The runners that declare it, the latest last.
     sources: Vec<String>,
-    pub recorded_through: LogTime,
+    pub recorded_through: WallTime,
     /// The instant of the slot that ended last.
-    pub last_ended: Option<LogTime>,
+    pub last_ended: Option<WallTime>,
     /// What its last deferred run waits for.
     deferred_by: Vec<RequestId>,
     /// Who is told that it is overdue, if it names nobody.
     pub(in crate::ledger) fallback_targets: Vec<String>,
     pub(in crate::ledger) watch: Option<Watch>,
+    /// When people were last told that a run keeps later slots from starting.
+    pub(super) overrun_told: Option<LogTime>,
 }
 
 impl JobSpec {
     /// When its next slot can no longer start.
-    pub fn overdue_at(&self) -> Option<LogTime> {
+    pub fn overdue_at(&self) -> Option<WallTime> {
         self.next.map(|next| next + self.start_deadline)
     }
 }
@@ -54,17 +57,21 @@ impl Job {
         (&self.agent, &self.spec.name, &self.spec.site)
     }
 
-    pub fn slot_name(&self, scheduled: LogTime) -> SlotName {
+    pub fn slot_name(&self, scheduled: WallTime) -> SlotName {
         SlotName { agent: self.agent.clone(), job: self.spec.name.clone(), scheduled, site: self.spec.site.clone() }
     }
 }
 
 impl Ledger<'_, '_> {
     /// Brings a slot's job up to date with it.
-    pub(in crate::ledger) fn note_in_job(&mut self, slot: &Slot, next: Option<LogTime>) -> Result<(), StoreError> {
+    pub(in crate::ledger) fn note_in_job(&mut self, slot: &Slot, next: Option<WallTime>) -> Result<(), StoreError> {
         let Some(mut job) = tables::JOBS.get(self.tables, slot.name.job_key())? else { return Ok(()) };
         let was_next = job.spec.next;
         if slot.triggered_by.is_empty() {
+            // Both were noted by a clock that was ahead.
+            if self.is_to_come(job.recorded_through) {
+                (job.recorded_through, job.spec.next) = (slot.name.scheduled, None);
+            }
             job.recorded_through = job.recorded_through.max(slot.name.scheduled);
             // A schedule can have a last slot.
             job.spec.next.take_if(|next| *next <= slot.name.scheduled);
@@ -72,6 +79,9 @@ impl Ledger<'_, '_> {
         job.spec.next = job.spec.next.max(next);
         if !slot.is_open() {
             job.last_ended = Some(slot.name.scheduled);
+        }
+        if slot.started.is_some() && !slot.is_open() && slot.state != SlotState::Succeeded {
+            job.overrun_told = None;
         }
         if slot.state == SlotState::Deferred {
             job.deferred_by.clone_from(&slot.hindrances.open);
@@ -107,7 +117,7 @@ impl Ledger<'_, '_> {
     }
 
     fn queue_slot(&mut self, job: &Job, by: &str) -> Result<Slot, StoreError> {
-        let mut name = job.slot_name(self.now);
+        let mut name = job.slot_name(self.wall());
         if let Some(queued) = self.sibling(&name, SlotState::Queued)? {
             return Ok(queued);
         }
@@ -127,7 +137,7 @@ pub struct DeclareJobs {
     pub agent: String,
     pub source: String,
     pub jobs: Vec<JobSpec>,
-    pub read: LogTime,
+    pub read: WallTime,
     pub fallback_targets: Vec<String>,
 }
 
@@ -144,7 +154,7 @@ impl DeclareJobs {
                 }
             }
         }
-        let begins = self.read.min(ledger.now);
+        let begins = self.read.min(ledger.wall());
         for spec in self.jobs {
             let known = tables::JOBS.get(ledger.tables, (&self.agent, &spec.name, &spec.site))?;
             let mut job = known.unwrap_or_else(|| Job {
@@ -156,9 +166,13 @@ impl DeclareJobs {
                 deferred_by: Vec::new(),
                 fallback_targets: Vec::new(),
                 watch: None,
+                overrun_told: None,
             });
             if (&job.spec.schedule, &job.spec.time_zone) != (&spec.schedule, &spec.time_zone) {
                 job.recorded_through = job.recorded_through.max(begins);
+            }
+            if ledger.is_to_come(job.recorded_through) {
+                job.recorded_through = ledger.wall();
             }
             job.spec = spec;
             job.sources.retain(|source| *source != self.source);
@@ -167,7 +181,7 @@ impl DeclareJobs {
             job.fallback_targets.clone_from(&self.fallback_targets);
             ledger.watch_job(job)?;
         }
-        Ok(())
+        Ok(ledger.charge_growth(&self.agent)?)
     }
 }
 

@@ -1,11 +1,12 @@
-//! A job that no runner comes for: its targets are told once, and in the end it is forgotten.
-//! The slot gets no record here, since a runner that comes back may still run it.
+//! A job that has stopped running, because no runner comes for it or because one run never ends. Its targets are
+//! told once. A job with no runner is forgotten in the end, and its slot gets no record here, since a runner that
+//! comes back may still run it.
 
-use countersign_proto::v1::{Event, EventKind};
+use countersign_proto::v1::{Event, EventKind, SlotState};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::tick::Due;
-use crate::ledger::{Job, Ledger, LogTime, Millis, Slot, tables};
+use crate::ledger::{Job, Ledger, LogTime, Millis, Slot, SlotName, tables};
 use crate::store::StoreError;
 
 /// If it was the broker that was away, runners are back within this.
@@ -29,7 +30,8 @@ enum Step {
 impl Ledger<'_, '_> {
     /// Stores a job whose runner has just named its next slot.
     pub(in crate::ledger) fn watch_job(&mut self, job: Job) -> Result<(), StoreError> {
-        let watch = job.spec.overdue_at().map(|time| Watch { time, step: Step::Suspect });
+        let watch =
+            job.spec.overdue_at().map(|wall| Watch { time: self.head.clock.time_of(wall), step: Step::Suspect });
         self.set_watch(job, watch)
     }
 
@@ -42,6 +44,8 @@ impl Ledger<'_, '_> {
         let Some(job) = tables::JOBS.get(self.tables, (agent, name, site))? else { return Ok(()) };
         let (Some(watch), Some(next)) = (job.watch, job.spec.next) else { return Ok(()) };
         let (step, after) = match watch.step {
+            // The clock has been set back.
+            _ if job.spec.overdue_at().is_some_and(|wall| self.wall() < wall) => return self.watch_job(job),
             Step::Suspect => (Step::Tell, GRACE),
             Step::Tell => {
                 let targets = if job.spec.notify.is_empty() { &job.fallback_targets } else { &job.spec.notify };
@@ -49,9 +53,26 @@ impl Ledger<'_, '_> {
                 self.append(Event { outcome: "no_runner".into(), targets: targets.clone(), ..event }, None)?;
                 (Step::Forget, FORGET_AFTER)
             }
-            Step::Forget => return self.forget_job(&job),
+            Step::Forget => return self.forget_job(&job).and_then(|()| self.charge_growth(agent)),
         };
         self.set_watch(job, Some(Watch { time: self.now + after, step }))
+    }
+
+    /// `skipped` did not start. If a run that has no timeout is in its way, nothing else would ever tell of that run.
+    pub(super) fn tell_of_overrun(&mut self, skipped: &SlotName) -> Result<(), StoreError> {
+        let Some(mut run) = self.sibling(skipped, SlotState::Running)?.filter(|run| !run.has_overrun) else {
+            return Ok(());
+        };
+        let Some(mut job) = tables::JOBS.get(self.tables, skipped.job_key())? else { return Ok(()) };
+        // A job whose runs often overlap and then succeed must not flood its targets.
+        if job.spec.timeout.is_some() || job.overrun_told.is_some_and(|told| self.now < told + Millis::HOUR) {
+            return Ok(());
+        }
+        (run.has_overrun, job.overrun_told) = (true, Some(self.now));
+        tables::SLOTS.put(self.tables, &run.name, &run)?;
+        tables::JOBS.put(self.tables, job.key(), &job)?;
+        let targets = if job.spec.notify.is_empty() { run.fallback_targets.clone() } else { job.spec.notify };
+        self.append(Event { outcome: "still_running".into(), targets, ..run.event(EventKind::JobOverdue) }, None)
     }
 
     fn set_watch(&mut self, mut job: Job, watch: Option<Watch>) -> Result<(), StoreError> {

@@ -8,7 +8,7 @@ use super::runs::Hindrances;
 use crate::keys::Sha256;
 use crate::ledger::events::{Companion, event};
 use crate::ledger::tick::Due;
-use crate::ledger::{Applied, Ledger, LogTime, Millis, Rejection, Token, tables};
+use crate::ledger::{Applied, Ledger, LogTime, Millis, Rejection, Token, WallTime, tables};
 use crate::store::{Key, StoreError};
 
 /// How far a runner's clock may be ahead of the broker's.
@@ -18,7 +18,7 @@ const CLOCK_SKEW_MAX: Millis = Millis(60_000);
 pub struct SlotName {
     pub agent: String,
     pub job: String,
-    pub scheduled: LogTime,
+    pub scheduled: WallTime,
     pub site: String,
 }
 
@@ -58,7 +58,10 @@ pub struct Slot {
     pub hindrances: Hindrances,
     credential: Option<Sha256>,
     /// Who is told if it ends badly and its job names nobody.
-    fallback_targets: Vec<String>,
+    pub(super) fallback_targets: Vec<String>,
+    /// People have been told that it keeps later slots from starting.
+    #[serde(default)]
+    pub(super) has_overrun: bool,
 }
 
 impl Slot {
@@ -75,6 +78,7 @@ impl Slot {
             hindrances: Hindrances::default(),
             credential: None,
             fallback_targets: Vec::new(),
+            has_overrun: false,
         }
     }
 
@@ -145,12 +149,21 @@ impl Ledger<'_, '_> {
         tables::SLOTS.put(self.tables, &slot.name, slot)
     }
 
+    pub(in crate::ledger) fn is_to_come(&self, scheduled: WallTime) -> bool {
+        scheduled > self.wall() + CLOCK_SKEW_MAX
+    }
+
+    /// Whether a clock that was ahead gave the slot up before its time. Then it can still run.
+    fn was_given_up_early(&self, slot: &Slot) -> bool {
+        !slot.is_open() && slot.started.is_none() && self.wall() < self.head.clock.date(slot.until)
+    }
+
     /// A scheduled slot that has no record yet.
     fn new_slot(&self, name: SlotName) -> Result<Slot, Rejection> {
         if name.scheduled <= self.head.slot_horizon {
             return Err(Rejection::Conflict("this slot is older than the broker's records, and may have run"));
         }
-        if name.scheduled > self.now + CLOCK_SKEW_MAX {
+        if self.is_to_come(name.scheduled) {
             return Err(Rejection::Conflict("this slot is still to come; check the runner's clock"));
         }
         Ok(Slot::queued(name, self.now, String::new()))
@@ -189,6 +202,9 @@ impl Ledger<'_, '_> {
         self.append(event, Some(Companion::Slot(slot.name.clone())))?;
         self.note_in_job(&slot, None)?;
         self.run_job_if_approved_meanwhile(&slot)?;
+        if slot.state == SlotState::Skipped && !self.is_version_1() {
+            self.tell_of_overrun(&slot.name)?;
+        }
         Ok(slot)
     }
 }
@@ -201,14 +217,14 @@ pub struct TakeSlot {
     pub overlap: Overlap,
     pub credential: Option<Sha256>,
     pub runner_site: String,
-    pub next: Option<LogTime>,
+    pub next: Option<WallTime>,
     pub fallback_targets: Vec<String>,
 }
 
 impl TakeSlot {
     /// Answers whether this holder may run the slot, and its record if it has one.
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<(bool, Option<Slot>)> {
-        let known = ledger.slot(&self.name)?;
+        let known = ledger.slot(&self.name)?.filter(|slot| !ledger.was_given_up_early(slot));
         let free = match known.clone() {
             Some(slot) if slot.is_run_by(&self.holder) => return self.renew(ledger, slot),
             Some(slot) if slot.state == SlotState::Queued => slot,
@@ -262,7 +278,7 @@ pub struct EndSlot {
     pub holder: String,
     pub state: SlotState,
     pub exit_code: Option<i32>,
-    pub next: Option<LogTime>,
+    pub next: Option<WallTime>,
 }
 
 impl EndSlot {
@@ -283,7 +299,7 @@ impl EndSlot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MissSlots {
     pub names: Vec<SlotName>,
-    pub next: Option<LogTime>,
+    pub next: Option<WallTime>,
     pub fallback_targets: Vec<String>,
 }
 

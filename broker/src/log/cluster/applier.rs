@@ -12,9 +12,10 @@ use super::membership::Admission;
 use super::part::{Part, decode_batch};
 use super::{ClusterError, Incarnation, LEASE, Membership, READ_AHEAD};
 use crate::keys::Sha256;
-use crate::ledger::{self, Head, LogTime, Millis, Output, Rejection, tables};
+use crate::ledger::{self, Head, LogTime, Millis, Output, Reading, Rejection, WallTime, tables};
 use crate::log::replica::Replica;
 use crate::log::view::Standing;
+use crate::migration;
 use crate::store::{Batch, StoreError};
 
 /// How long a peer's word on the events counts.
@@ -24,7 +25,7 @@ const TESTIMONY_LASTS: Millis = Millis(5000);
 const APPEAL_LASTS: Duration = Duration::from_millis(2500);
 
 pub struct Delivered {
-    pub time: LogTime,
+    pub time: WallTime,
     pub mark: Sha256,
     pub message: async_nats::Message,
 }
@@ -37,6 +38,8 @@ pub struct Echo {
 
 pub enum Fate {
     Void,
+    /// NATS has no room for it.
+    Refused,
     Unfinished,
     Applied(Vec<Result<Output, Rejection>>, Cursor),
 }
@@ -92,9 +95,8 @@ impl Applier {
             let standing = Standing {
                 current_until: self.notes.current_until,
                 is_steward: membership.steward() == Some(self.notes.me.id),
-                clock: (membership.time, Instant::now()),
             };
-            self.replica.show(&std::mem::take(&mut self.notes.moved), Some(standing))?;
+            self.replica.show(&std::mem::take(&mut self.notes.moved), Instant::now(), Some(standing))?;
             self.notes.echoes.drain(..).for_each(|echo| drop(self.echo.send(echo)));
         }
         Ok(self.replica.store.rest(&mut journal)?)
@@ -109,35 +111,41 @@ impl Notes {
         replica: &Replica,
         delivered: Delivered,
     ) -> Result<(), StoreError> {
-        membership.pass(tables, delivered.mark, delivered.time)?;
-        tracing::debug!(
-            sequence = membership.applied,
-            time = delivered.time.0,
-            hash = hex::encode(delivered.mark.0),
-            "applying"
-        );
-        let head = Head::read(tables)?;
-        let Some(part) = Part::open(&delivered.message.payload, &replica.keys, &head, &membership.cluster)? else {
-            tracing::warn!(
-                sequence = membership.applied,
-                "skipping a message in the log that no broker of this cluster wrote"
-            );
-            return Ok(());
+        let mut head = Head::read(tables)?;
+        let reading = if migration::is_log_of_format_1(&head) {
+            migration::keep_time_of_format_1(tables, &mut head, membership.time, delivered.time)?
+        } else {
+            Reading { wall: delivered.time, elapsed: None }
         };
-        let Part { sender, number, sent_after, witness, .. } = part;
+        head.clock.advance(reading);
+        membership.pass(tables, delivered.mark, head.clock.now)?;
+        let sequence = membership.applied;
+        tracing::debug!(sequence, time = delivered.time.0, hash = hex::encode(delivered.mark.0), "applying");
+        let Some(part) = Part::open(&delivered.message.payload, &replica.keys, &head, &membership.cluster)? else {
+            tracing::warn!(sequence, "skipping a message in the log that no broker of this cluster wrote");
+            return ledger::apply(tables, reading, Vec::new()).map(drop);
+        };
+        let Part { sender, number, sent_after, witness, is_of_format_1, .. } = part;
         // Before the part is applied, since its own tick may erase the event that it names.
         let agrees = sender == self.me.id || agrees(tables, &head, witness)?;
-        let fate = match membership.admit(tables, part)? {
+        if migration::is_log_of_format_1(&head) && !is_of_format_1 {
+            ledger::apply(tables, reading, vec![migration::end_of_format_1()])?;
+        }
+        let admission = membership.admit(tables, part)?;
+        let commands = match &admission {
+            Admission::Batch(bytes) => decode_batch(bytes, is_of_format_1)?,
+            Admission::Void | Admission::Unfinished => Vec::new(),
+        };
+        // Each command gets the time that NATS gave its batch's last part.
+        let transition = ledger::apply(tables, reading, commands)?;
+        if let Some(key) = transition.head.keys.iter().find(|key| !replica.keys.has(**key)) {
+            return Err(StoreError::Unappliable(ClusterError::UnknownKey(*key).to_string()));
+        }
+        self.moved.extend(transition.moved);
+        let fate = match admission {
             Admission::Void => Fate::Void,
             Admission::Unfinished => Fate::Unfinished,
-            Admission::Batch(bytes) => {
-                let transition = ledger::apply(tables, decode_batch(&bytes, membership.time)?)?;
-                if let Some(key) = transition.head.keys.iter().find(|key| !replica.keys.has(**key)) {
-                    return Err(StoreError::Unappliable(ClusterError::UnknownKey(*key).to_string()));
-                }
-                self.moved.extend(transition.moved);
-                Fate::Applied(transition.answers, transition.head.cursor())
-            }
+            Admission::Batch(_) => Fate::Applied(transition.answers, transition.head.cursor()),
         };
         if sender == self.me.id {
             // Whatever was logged before this part was sent lies before it in the stream.

@@ -50,7 +50,7 @@ impl Membership {
     /// The log's first message is the cluster's name.
     pub(super) fn founding(cluster: String, head: &Head) -> Self {
         let mark = Sha256::of(&[cluster.as_bytes()]);
-        Self { cluster, epoch: head.epoch, applied: 1, mark, time: head.time, peers: Vec::new() }
+        Self { cluster, epoch: head.epoch, applied: 1, mark, time: head.clock.now, peers: Vec::new() }
     }
 
     pub fn read(tables: &impl Read) -> Result<Option<Self>, StoreError> {
@@ -126,7 +126,8 @@ mod tests {
     fn part(sender: u64, number: u64, seen: u64, index: u64, is_last: bool) -> Part {
         let (seen_time, bytes) = (LogTime(seen), ByteBuf::from([number as u8]));
         let supports = sender as u32;
-        Part { sender, number, seen_time, sent_after: Millis(0), supports, witness: (0, None), index, is_last, bytes }
+        let (sent_after, witness, is_of_format_1) = (Millis(0), (0, None), false);
+        Part { sender, number, seen_time, sent_after, supports, witness, index, is_last, bytes, is_of_format_1 }
     }
 
     /// Feeds parts at the given times, and returns the batches that they made.

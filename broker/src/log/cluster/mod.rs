@@ -11,6 +11,7 @@ mod part;
 mod reader;
 mod sender;
 mod snapshot;
+mod space;
 mod steward;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use self::applier::Applier;
 pub use self::membership::Membership;
 use self::reader::Reader;
 use self::sender::Sender;
+pub use self::space::NatsSpace;
 use super::Writer;
 use super::view::Standing;
 use crate::keys::KeyId;
@@ -82,6 +84,7 @@ pub struct Link {
     namespace: String,
     stream: settings::Stream,
     settings: settings::Cluster,
+    pub space: Arc<NatsSpace>,
 }
 
 /// One run of one broker.
@@ -92,7 +95,7 @@ struct Incarnation {
 }
 
 pub(super) fn not_yet_current() -> Standing {
-    Standing { current_until: Instant::now(), is_steward: false, clock: (Default::default(), Instant::now()) }
+    Standing { current_until: Instant::now(), is_steward: false }
 }
 
 impl Link {
@@ -100,11 +103,11 @@ impl Link {
         let namespace = settings.namespace.clone();
         let mut jetstream = jetstream::new(client);
         jetstream.set_timeout(NATS_CALL_MAX * 2);
-        Self { jetstream, namespace, stream: settings.stream, settings: settings.cluster }
+        Self { jetstream, namespace, stream: settings.stream, settings: settings.cluster, space: Arc::default() }
     }
 
     /// Moves the log until it is stopped, or until this broker can no longer trust it.
-    pub async fn run(self, Writer { queue, replica }: Writer) -> Result<(), ClusterError> {
+    pub async fn run(self, Writer { queue, replica, .. }: Writer) -> Result<(), ClusterError> {
         let me = Incarnation { id: rand::random(), began: Instant::now() };
         let membership = Membership::read(&replica.store.snapshot()?)?.ok_or(ClusterError::Foreign)?;
         let (deliver, deliveries) = tokio::sync::mpsc::channel(READ_AHEAD);
@@ -113,7 +116,10 @@ impl Link {
 
         let reader = Reader::new(self.clone(), &membership, deliver, is_attached.clone());
         let (keys, views) = (replica.keys.clone(), replica.views.subscribe());
-        let sender = Sender { link: self, me, cluster: membership.cluster, keys, views, echoes, is_attached, sent: 0 };
+        let inbox = self.jetstream.client().new_inbox();
+        let refusals = sender::hear_refusals(self.clone(), inbox.clone(), echo.clone());
+        let sender =
+            Sender { link: self, me, cluster: membership.cluster, keys, views, echoes, inbox, is_attached, sent: 0 };
         let applying = spawn_blocking(move || Applier::new(replica, me, echo).run(deliveries));
         let stopping = queue.stopping.clone();
         let sending = spawn_blocking(move || sender.run(&queue));
@@ -121,6 +127,7 @@ impl Link {
         // Whichever ends, the reader is dropped, which ends the applier, which ends the sender.
         let ended = tokio::select! {
             read = reader.run() => read,
+            () = refusals => Err(ClusterError::CannotSend),
             _ = sending => stopping.is_cancelled().then_some(()).ok_or(ClusterError::CannotSend),
         };
         applying.await.map_err(|panic| StoreError::Unappliable(panic.to_string()))?.and(ended)

@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::keys::{Keyring, Sealed, Sealing, Sha256};
-use crate::ledger::{Command, Entry, Head, LogTime, Millis};
+use crate::ledger::{Command, Head, LogTime, Millis};
+use crate::migration;
 use crate::store::StoreError;
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Part {
@@ -25,37 +26,44 @@ pub struct Part {
     pub index: u64,
     pub is_last: bool,
     pub bytes: ByteBuf,
+    #[serde(skip)]
+    pub is_of_format_1: bool,
 }
 
 impl Part {
     /// Under the newest key that every broker is known to have.
     pub fn seal(&self, keys: &Keyring, head: &Head, cluster: &str) -> Result<Vec<u8>, super::Hiccup> {
         let key = *head.keys.last().ok_or("no key is registered")?;
-        let versioned = (FORMAT, ByteBuf::from(rmp_serde::to_vec(self)?));
-        Ok(rmp_serde::to_vec(&keys.seal_with(key, Sealing::Log, cluster.as_bytes(), &versioned)?)?)
+        let versioned = (FORMAT, ByteBuf::from(rmp_serde::to_vec_named(self)?));
+        Ok(rmp_serde::to_vec_named(&keys.seal_with(key, Sealing::Log, cluster.as_bytes(), &versioned)?)?)
     }
 
-    /// `None` for what no broker of this cluster wrote. A key counts only once it is registered, so
+    /// `None` for what no broker of this cluster wrote, or one that an upgrade has shut out. A key counts only once it is registered, so
     /// that all brokers agree on that whatever their key files hold.
     pub fn open(payload: &[u8], keys: &Keyring, head: &Head, cluster: &str) -> Result<Option<Self>, StoreError> {
         let sealed = rmp_serde::from_slice::<Sealed>(payload).ok().filter(|sealed| head.keys.contains(&sealed.key));
         match sealed.and_then(|sealed| keys.open::<(u8, ByteBuf)>(Sealing::Log, cluster.as_bytes(), &sealed).ok()) {
             None => Ok(None),
             Some((FORMAT, part)) => rmp_serde::from_slice(&part).map_err(newer),
+            Some((1, _)) if !migration::is_log_of_format_1(head) => Ok(None),
+            Some((1, part)) => {
+                let part = migration::read_part(&part).ok_or(StoreError::Damaged("log"))?;
+                Ok(Some(Self { is_of_format_1: true, ..part }))
+            }
             Some((format, _)) => Err(newer(format!("its format is {format}"))),
         }
     }
 }
 
-pub fn encode_batch(commands: Vec<Command>) -> Result<Vec<u8>, super::Hiccup> {
-    let encode = |command| Entry { time: LogTime::default(), command }.encode().map(ByteBuf::from);
-    Ok(rmp_serde::to_vec(&commands.into_iter().map(encode).collect::<Result<Vec<_>, _>>()?)?)
+pub fn encode_batch(commands: &[Command]) -> Result<Vec<u8>, super::Hiccup> {
+    Ok(rmp_serde::to_vec_named(commands)?)
 }
 
-/// Each entry gets the time that NATS gave the batch's last part.
-pub fn decode_batch(bytes: &[u8], time: LogTime) -> Result<Vec<Entry>, StoreError> {
-    let entries: Vec<ByteBuf> = rmp_serde::from_slice(bytes).map_err(newer)?;
-    entries.iter().map(|entry| Ok(Entry { time, ..Entry::decode(entry).map_err(newer)? })).collect()
+pub fn decode_batch(bytes: &[u8], is_of_format_1: bool) -> Result<Vec<Command>, StoreError> {
+    if is_of_format_1 {
+        return migration::read_batch(bytes).ok_or(StoreError::Damaged("log"));
+    }
+    rmp_serde::from_slice(bytes).map_err(newer)
 }
 
 fn newer(cause: impl std::fmt::Display) -> StoreError {

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::applier::Delivered;
 use super::{ClusterError, Hiccup, Link, Membership, NATS_CALL_MAX, Patience, Setback};
 use crate::keys::Sha256;
-use crate::ledger::{LogTime, Millis};
+use crate::ledger::{Millis, WallTime};
 
 /// Two of this broker's own heartbeats.
 const SILENCE_MAX: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ impl Reader {
     /// Starts with the last message again: if that has changed, so has the history behind it.
     async fn read(&mut self) -> Result<Infallible, Setback> {
         let mut messages = self.consume().await?;
-        let (start, mut previous) = (self.last.0, LogTime::default());
+        let (start, mut previous) = (self.last.0, WallTime::default());
         let mut expected = start;
         loop {
             let message = timeout(SILENCE_MAX, messages.next()).await.ok().flatten();
@@ -64,7 +64,7 @@ impl Reader {
             }
             expected += 1;
             let mark = Sha256::of(&[&message.payload]);
-            let follows_standstill = std::mem::replace(&mut previous, time) + STANDSTILL < time;
+            let follows_standstill = std::mem::replace(&mut previous, time).0.abs_diff(time.0) > STANDSTILL.0;
             if sequence > self.last.0 {
                 if follows_standstill {
                     tokio::time::sleep(STEP_DOWN_WITHIN).await;
@@ -72,6 +72,7 @@ impl Reader {
                 if follows_standstill || sequence == start + 1 {
                     self.confirm(sequence, time, &message.payload).await?;
                 }
+                self.link.space.note_read(message.payload.len());
                 let delivered = Delivered { time, mark, message: message.message };
                 self.deliver.send(delivered).await.map_err(|_| Hiccup::from("the store has stopped"))?;
                 (self.last, self.patience) = ((sequence, mark), Patience::default());
@@ -85,10 +86,10 @@ impl Reader {
 
     /// A leader of NATS 2.9 that was paused can wake and store what waited for it, in places that the new leader
     /// has filled. Such a fork begins where the log or the reading stopped, so there the leader's word is needed.
-    async fn confirm(&self, sequence: u64, time: LogTime, payload: &[u8]) -> Result<(), Hiccup> {
+    async fn confirm(&self, sequence: u64, time: WallTime, payload: &[u8]) -> Result<(), Hiccup> {
         let stream = self.link.jetstream.get_stream_no_info(self.link.stream_name()).await?;
         let leaders = timeout(NATS_CALL_MAX, stream.get_raw_message(sequence)).await??;
-        if leaders.payload != payload || LogTime::from(SystemTime::from(leaders.time)) != time {
+        if leaders.payload != payload || WallTime::from(SystemTime::from(leaders.time)) != time {
             return Err(format!("one NATS server's copy of message {sequence} is not its leader's").into());
         }
         Ok(())

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use async_nats::jetstream::response::Response;
+use futures_util::StreamExt;
+use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::applier::{Echo, Fate};
 use super::part::{Part, encode_batch};
+use super::space::is_out_of_room;
 use super::{Hiccup, Incarnation, Link, NATS_CALL_MAX};
 use crate::keys::Keyring;
 use crate::ledger::{self, Command};
-use crate::log::View;
-use crate::log::queue::{Gathered, Queue};
+use crate::log::queue::Queue;
+use crate::log::{LogError, View};
 
 /// An idle broker sends an empty batch this often, to see itself current.
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -29,30 +33,53 @@ pub struct Sender {
     pub keys: Arc<Keyring>,
     pub views: watch::Receiver<Option<Arc<View>>>,
     pub echoes: Receiver<Echo>,
+    /// NATS answers each part here, under the part's number.
+    pub inbox: String,
     /// Nothing is added to a stream before the reader has found it to be the right one.
     pub is_attached: Arc<AtomicBool>,
     pub sent: u64,
+}
+
+/// Passes on NATS's word that it has no room for a part. Its other answers prove nothing.
+pub async fn hear_refusals(link: Link, inbox: String, echo: mpsc::Sender<Echo>) {
+    let Ok(mut answers) = link.jetstream.client().subscribe(format!("{inbox}.*")).await else { return };
+    while let Some(answer) = answers.next().await {
+        if let Ok(Response::<IgnoredAny>::Err { error }) = serde_json::from_slice(&answer.payload)
+            && is_out_of_room(&error)
+            && let Some(number) = answer.subject.rsplit('.').next().and_then(|number| number.parse().ok())
+        {
+            link.space.note_refusal(error.to_string());
+            let _sender_has_ended = echo.send(Echo { number, fate: Fate::Refused });
+        }
+    }
 }
 
 impl Sender {
     pub fn run(mut self, queue: &Queue) {
         let mut heartbeat = Instant::now();
         loop {
-            let Gathered { commands, callers, is_last } = queue.gather(Some(heartbeat));
+            let mut batch = queue.gather(Some(heartbeat));
             heartbeat = Instant::now() + HEARTBEAT;
-            match self.send_batch(commands, queue) {
-                Ok(Fate::Applied(answers, cursor)) => callers.answer(answers, cursor),
+            let mut fate = self.send_batch(&batch.commands, queue);
+            // What people sent may fit without the rest.
+            let is_full = || LogError::NatsFull(self.link.space.refusal().unwrap_or_default());
+            if matches!(fate, Ok(Fate::Refused)) && batch.shed(is_full) {
+                fate = self.send_batch(&batch.commands, queue);
+            }
+            match fate {
+                Ok(Fate::Applied(answers, cursor)) => batch.callers.answer(answers, cursor),
                 // Its callers are told to try again.
                 Ok(Fate::Void | Fate::Unfinished) => heartbeat = Instant::now(),
+                Ok(Fate::Refused) => {}
                 Err(end) => return tracing::debug!("sending ends: {end}"),
             }
-            if is_last {
+            if batch.is_last {
                 return;
             }
         }
     }
 
-    fn send_batch(&mut self, commands: Vec<Command>, queue: &Queue) -> Result<Fate, Hiccup> {
+    fn send_batch(&mut self, commands: &[Command], queue: &Queue) -> Result<Fate, Hiccup> {
         let bytes = encode_batch(commands)?;
         let mut chunks = bytes.chunks(PART_BYTES_MAX).zip(0..).peekable();
         while let Some((chunk, index)) = chunks.next() {
@@ -71,13 +98,14 @@ impl Sender {
         let part = Part {
             sender: self.me.id,
             number: self.sent,
-            seen_time: view.standing.map(|standing| standing.clock.0).unwrap_or_default(),
+            seen_time: view.head.clock.now,
             sent_after: self.me.began.elapsed().into(),
             supports: ledger::VERSION,
             witness: (view.head.sequence, view.head.hash),
             index,
             is_last,
             bytes: chunk.to_vec().into(),
+            is_of_format_1: false,
         };
         part.seal(&self.keys, &view.head, &self.cluster)
     }
@@ -88,10 +116,13 @@ impl Sender {
         loop {
             let can_send = self.is_attached.load(Ordering::Relaxed) && self.link.is_connected();
             if can_send {
-                let client = self.link.jetstream.client();
+                let (client, reply) = (self.link.jetstream.client(), format!("{}.{}", self.inbox, self.sent));
                 let publishing = async {
-                    tokio::time::timeout(NATS_CALL_MAX, client.publish(self.link.subject(), payload.to_vec().into()))
-                        .await
+                    tokio::time::timeout(
+                        NATS_CALL_MAX,
+                        client.publish_with_reply(self.link.subject(), reply, payload.to_vec().into()),
+                    )
+                    .await
                 };
                 if let Ok(Err(error)) = Handle::current().block_on(publishing) {
                     tracing::warn!("cannot append to the cluster's log: {error}");

@@ -1,12 +1,14 @@
 //! A copy of a store in the object store: a backup, sealed in chunks, since whoever could forge one
 //! could add a token.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use async_nats::jetstream::object_store::{self, InfoErrorKind, ObjectMetadata, ObjectStore};
+use async_nats::jetstream::object_store::{self, InfoErrorKind, ObjectInfo, ObjectMetadata, ObjectStore};
+use futures_util::TryStreamExt;
 use serde_bytes::ByteBuf;
 use tempfile::TempPath;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,6 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::{ClusterError, Hiccup, Link};
 use crate::keys::{Keyring, Sealed, Sealing};
 use crate::log::View;
+use crate::migration;
 use crate::store::{Store, archive};
 
 const OBJECT: &str = "latest";
@@ -21,25 +24,56 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// A download reads through a consumer, which may stall for good.
 const STALL_MAX: Duration = Duration::from_secs(10);
 
+/// What the object store really holds.
+#[derive(Default)]
+pub(super) struct Inventory {
+    /// The log message that the snapshot was taken at, if all of its chunks are there.
+    pub position: Option<u64>,
+    /// The subjects of other chunks, and how many each has. They are of an upload that goes on, or whose broker died.
+    pub strays: HashMap<String, usize>,
+}
+
 impl Link {
     fn bucket_name(&self) -> String {
         format!("countersign-{}-snapshots", self.namespace)
     }
 
+    pub(super) fn bucket_stream(&self) -> String {
+        format!("OBJ_{}", self.bucket_name())
+    }
+
     async fn find_bucket(&self) -> Result<Option<ObjectStore>, Hiccup> {
-        if self.find_stream(format!("OBJ_{}", self.bucket_name())).await?.is_none() {
+        if self.find_stream(self.bucket_stream()).await?.is_none() {
             return Ok(None);
         }
         Ok(Some(self.jetstream.get_object_store(self.bucket_name()).await?))
     }
 
-    /// The log message that the snapshot was taken at, if there is one.
-    pub(super) async fn snapshot_position(&self) -> Result<Option<u64>, Hiccup> {
+    async fn snapshot_info(&self) -> Result<Option<ObjectInfo>, Hiccup> {
         let Some(bucket) = self.find_bucket().await? else { return Ok(None) };
         match bucket.info(OBJECT).await {
             Err(error) if error.kind() == InfoErrorKind::NotFound => Ok(None),
-            info => Ok(Some(info?).filter(|info| !info.deleted).and_then(|info| info.description?.parse().ok())),
+            info => Ok(Some(info?).filter(|info| !info.deleted)),
         }
+    }
+
+    /// The log message that the snapshot was taken at, if there is one.
+    pub(super) async fn snapshot_position(&self) -> Result<Option<u64>, Hiccup> {
+        Ok(self.snapshot_info().await?.and_then(|info| info.description?.parse().ok()))
+    }
+
+    pub(super) async fn list_chunks(&self) -> Result<Inventory, Hiccup> {
+        let Some(stream) = self.find_stream(self.bucket_stream()).await? else { return Ok(Inventory::default()) };
+        // In this order, so that an upload which ends between the two is not taken to be cut short.
+        let (info, prefix) = (self.snapshot_info().await?, format!("$O.{}.C.", self.bucket_name()));
+        let mut strays: HashMap<_, _> = stream.info_with_subjects(format!("{prefix}*")).await?.try_collect().await?;
+        let whole = info.filter(|info| strays.remove(&format!("{prefix}{}", info.nuid)) == Some(info.chunks));
+        Ok(Inventory { position: whole.and_then(|info| info.description?.parse().ok()), strays })
+    }
+
+    pub(super) async fn remove_chunks(&self, subject: &str) -> Result<(), Hiccup> {
+        self.jetstream.get_stream_no_info(self.bucket_stream()).await?.purge().filter(subject).await?;
+        Ok(())
     }
 
     pub(super) async fn upload(&self, file: File, position: u64) -> Result<(), Hiccup> {
@@ -94,8 +128,8 @@ pub fn read(file: File, keys: &Keyring, folder: &Path) -> Result<TempPath, Clust
 
     let mut opener =
         Opener { file, keys, chunks: Chunks { salt, count: 0 }, chunk: io::Cursor::default(), lacking: None };
-    match (archive::read(&mut opener, &Store::open(&path, CHUNK_BYTES * 16)?), opener.lacking) {
-        (Ok(()), _) => Ok(path),
+    match (migration::read_archive(&mut opener, &Store::open(&path, CHUNK_BYTES * 16)?), opener.lacking) {
+        (Ok(_), _) => Ok(path),
         (Err(_), Some(key)) => Err(ClusterError::UnknownKey(key)),
         (Err(error), None) => Err(unusable(&error)),
     }
@@ -129,7 +163,7 @@ impl Write for Sealer<'_> {
             &self.chunks.next_owner(),
             &serde_bytes::Bytes::new(bytes),
         );
-        rmp_serde::encode::write(&mut self.file, &sealed.map_err(io::Error::other)?).map_err(io::Error::other)?;
+        rmp_serde::encode::write_named(&mut self.file, &sealed.map_err(io::Error::other)?).map_err(io::Error::other)?;
         Ok(bytes.len())
     }
 

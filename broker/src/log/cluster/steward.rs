@@ -1,24 +1,34 @@
 //! What one broker does for the whole cluster: snapshots, trimming, and raising the ledger's version.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_proto::bus::stream_name;
+use tokio::time::Instant;
+
 use super::{Hiccup, Link, Membership, snapshot};
 use crate::keys::Keyring;
 use crate::ledger::{Origin, RaiseVersion};
-use crate::log::Log;
+use crate::log::{Log, View};
 
-/// A log that fills its disk takes no heartbeat, and then no broker could trim it.
+/// Or an eighth of what NATS can hold, if that is less.
 const LOG_BYTES_MAX: u64 = 1 << 30;
 const INTERVAL: Duration = Duration::from_secs(1);
+/// An upload that has added no chunk for this long is over.
+const UPLOAD_PAUSE_MAX: Duration = Duration::from_secs(5);
+
+/// Since when each stray subject has had so many chunks.
+type Strays = HashMap<(String, usize), Instant>;
 
 impl Link {
     /// `folder` is for scratch files.
     pub async fn look_after(self, log: Log, keys: Arc<Keyring>, folder: PathBuf) {
+        let mut strays = Strays::new();
         loop {
-            let Err(hiccup) = self.look_after_until_hiccup(&log, &keys, &folder).await;
+            let Err(hiccup) = self.look_after_until_hiccup(&log, &keys, &folder, &mut strays).await;
             tracing::warn!("the cluster's snapshot has to wait: {hiccup}");
             tokio::time::sleep(INTERVAL).await;
         }
@@ -29,30 +39,70 @@ impl Link {
         log: &Log,
         keys: &Arc<Keyring>,
         folder: &Path,
+        strays: &mut Strays,
     ) -> Result<Infallible, Hiccup> {
         loop {
-            let last = self.snapshot_position().await?;
-            let view = log.current().await?;
-            let membership = Membership::read(&view.tables)?.ok_or("this store is of no cluster")?;
-            if view.head.version < membership.common_version() {
-                log.append(Origin::default(), RaiseVersion(membership.common_version())).await?;
-            }
-            let bytes = self.find_stream(self.stream_name()).await?.map_or(0, |log| log.cached_info().state.bytes);
-            let every = if bytes > LOG_BYTES_MAX { 1 } else { self.settings.snapshot_every };
-            if last.is_none_or(|last| last.saturating_add(every) <= membership.applied) {
-                let (keys, folder) = (keys.clone(), folder.to_owned());
-                let file = tokio::task::spawn_blocking(move || snapshot::write(&view, &keys, &folder)).await??;
-                self.upload(file, membership.applied).await?;
-                tracing::info!(position = membership.applied, "snapshot taken");
-                self.trim(last).await?;
-            } else {
-                drop(view);
+            // First, since a NATS that is full lets no broker be current.
+            let last = self.tidy(strays).await?;
+            if let Ok(view) = log.view() {
+                let membership = Membership::read(&view.tables)?.ok_or("this store is of no cluster")?;
+                if view.head.version < membership.common_version() {
+                    log.append(Origin::default(), RaiseVersion { version: membership.common_version() }).await?;
+                }
+                let is_long = self.space.used().log > LOG_BYTES_MAX.min(self.space.limit() / 8);
+                let every = if is_long { 1 } else { self.settings.snapshot_every };
+                if last.is_none_or(|last| last.saturating_add(every) <= membership.applied) {
+                    self.take_snapshot(view, membership.applied, keys.clone(), folder.to_owned()).await?;
+                    // Up to the snapshot before the new one, so that a broker that lags a little reads on.
+                    self.trim(last).await?;
+                }
             }
             tokio::time::sleep(INTERVAL).await;
         }
     }
 
-    /// Up to the snapshot before the new one, so that a broker that lags a little reads on.
+    async fn take_snapshot(
+        &self,
+        view: Arc<View>,
+        position: u64,
+        keys: Arc<Keyring>,
+        folder: PathBuf,
+    ) -> Result<(), Hiccup> {
+        let file = tokio::task::spawn_blocking(move || snapshot::write(&view, &keys, &folder)).await??;
+        let (bytes, limit) = (file.metadata()?.len(), self.space.limit());
+        if self.space.used().total().saturating_add(bytes) > limit - limit / 16 {
+            return Err(format!("NATS has no room for its {} MiB; raise `max_file_store`", bytes >> 20).into());
+        }
+        self.upload(file, position).await?;
+        if self.list_chunks().await?.position.is_none_or(|stored| stored < position) {
+            return Err("some of its chunks were removed during the upload".into());
+        }
+        tracing::info!(position, "snapshot taken");
+        Ok(())
+    }
+
+    /// Removes from NATS what nobody needs, and answers the position of the snapshot if that is whole.
+    async fn tidy(&self, strays: &mut Strays) -> Result<Option<u64>, Hiccup> {
+        let inventory = self.list_chunks().await?;
+        let since = |stray: (String, usize)| (stray.clone(), strays.get(&stray).copied().unwrap_or_else(Instant::now));
+        *strays = inventory.strays.into_iter().map(since).collect();
+        for ((subject, chunks), _) in strays.iter().filter(|(_, since)| since.elapsed() >= UPLOAD_PAUSE_MAX) {
+            self.remove_chunks(subject).await?;
+            tracing::info!(chunks, "removed what was left of an unfinished snapshot");
+        }
+        if self.space.refusal().is_some() {
+            self.trim(inventory.position).await?;
+        }
+        // Followers read what the stream has dropped from a broker.
+        if self.space.used().events > self.space.limit() / 4
+            && let Some(events) = self.find_stream(stream_name(&self.namespace)).await?
+            && events.cached_info().state.bytes > self.space.limit() / 4
+        {
+            events.purge().keep(events.cached_info().state.messages / 2 + 1).await?;
+        }
+        Ok(inventory.position)
+    }
+
     async fn trim(&self, before: Option<u64>) -> Result<(), Hiccup> {
         if let Some(before) = before.filter(|before| *before > 1) {
             self.jetstream.get_stream_no_info(self.stream_name()).await?.purge().sequence(before).await?;

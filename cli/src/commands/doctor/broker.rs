@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::Report;
 use super::files::Local;
 use crate::Global;
+use crate::output::text;
 
 const BUS_PATIENCE: Duration = Duration::from_secs(5);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -17,7 +18,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// A caller that may see the whole broker, and what it saw.
 pub struct Reader {
     pub client: Client,
-    status: v1::GetStatusResponse,
+    pub role: Role,
+    pub status: v1::GetStatusResponse,
 }
 
 pub async fn check(global: &Global, local: Option<&Local>, report: &mut Report) -> Option<Reader> {
@@ -38,7 +40,13 @@ pub async fn check(global: &Global, local: Option<&Local>, report: &mut Report) 
         report.warn("broker", detail, "restart it after an upgrade, or upgrade the older one");
     }
     if me.frozen {
-        report.warn("broker", "it is frozen, and refuses everything", "countersign unfreeze");
+        let freezes: String = me.freezes.iter().map(|freeze| format!("\n{}", text::freeze(freeze))).collect();
+        let newest = me.freezes.last().map(|freeze| format!(" {}", freeze.id)).unwrap_or_default();
+        report.warn(
+            "broker",
+            format_args!("it is frozen, and refuses everything{freezes}"),
+            format_args!("countersign unfreeze{newest}"),
+        );
     }
     if matches!(me.role(), Role::Agent | Role::Cron) {
         report.skip("broker", "the rest needs a person's token: run this at a terminal, or set COUNTERSIGN_TOKEN");
@@ -75,7 +83,7 @@ pub async fn check(global: &Global, local: Option<&Local>, report: &mut Report) 
             report.warn("policy", "the file is not the policy in force", "apply it, or read the broker's log");
         }
     }
-    Some(Reader { client, status })
+    Some(Reader { client, role: me.role(), status })
 }
 
 pub const NEW_TOKEN: &str =

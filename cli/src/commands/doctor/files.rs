@@ -71,8 +71,12 @@ fn check_store(folder: &Path, settings: &Settings, report: &mut Report) {
             report.fail("home", detail, "put it back, or restore a backup");
         };
     }
-    match Stopped::open(folder, settings) {
-        Ok(_) | Err(MaintenanceError::NoStore(_) | MaintenanceError::Home(HomeError::InUse(_))) => {
+    match Stopped::open(folder, settings).and_then(|store| store.count_damaged()) {
+        Ok(damaged @ 1..) => super::health::report_damage(damaged, report),
+        Err(error @ MaintenanceError::Home(HomeError::DiskFull(_))) => {
+            report.fail("disk", error, "make room, and start the broker")
+        }
+        Ok(0) | Err(MaintenanceError::NoStore(_) | MaintenanceError::Home(HomeError::InUse(_))) => {
             report.ok("home", folder.display());
         }
         Err(error @ MaintenanceError::Home(HomeError::WrongKey(..))) => {

@@ -4,6 +4,7 @@ mod broker;
 mod cluster;
 mod files;
 mod gateways;
+mod health;
 mod hooks;
 
 use std::fmt::Display;
@@ -61,6 +62,9 @@ pub async fn execute(global: &Global) -> Outcome {
     let (home, mut report) = (global.home()?, Report::default());
     let local = files::check(&home, &mut report);
     let reader = broker::check(global, local.as_ref(), &mut report).await;
+    if let Some(reader) = &reader {
+        health::check(reader, &mut report).await;
+    }
     broker::check_nats(local.as_ref(), reader.as_ref(), &mut report).await;
     gateways::check(&home, reader.as_ref(), &mut report).await;
     hooks::check(&mut report);

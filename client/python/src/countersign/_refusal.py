@@ -78,6 +78,8 @@ def refusal_for(error: Error, request: v1.Request | None = None) -> Refusal:
         return Refusal(message, RefusalKind.UNREACHABLE, request, error)
     if isinstance(error, Rejected) and error.reason in ("invalid", "too_large", "action_changed"):
         message = f"This action is not permitted, because it cannot be checked: {error}."
+    elif isinstance(error, Rejected) and error.reason == "over_limit":
+        message = f"This action is not permitted, because {error}. {_NOT_A_DECISION}"
     else:
         message = f"The approval service could not check this action, so it is not permitted. {_NOT_A_DECISION}"
     return Refusal(message, RefusalKind.FAILED, request, error)

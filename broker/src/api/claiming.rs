@@ -1,0 +1,96 @@
+//! What follows an answer: claim, report and cancel.
+
+use countersign_policy::Policy;
+use countersign_proto::v1::{self, Reason, Role};
+use prost::Message;
+
+use super::subject::Subject;
+use super::{Api, ApiError, Call, Reply, input, judge, requests, terms};
+use crate::keys::{Sealing, Sha256};
+use crate::ledger::{Asker, Brief, Cancel, Claim, Outcome, Rejection, Report, Request, Ruling};
+use crate::log::{Committed, View};
+
+const ATTEMPT_LENGTH_MIN: usize = 16;
+
+impl Api {
+    pub async fn claim(&self, call: &Call, input: v1::ClaimRequest) -> Reply<v1::ClaimResponse> {
+        let id = self.request_id(&input.id).await?;
+        if input.attempt.len() < ATTEMPT_LENGTH_MIN {
+            return Err(ApiError::invalid("`attempt` must be a random text of 16 characters or more"));
+        }
+        let (bytes, attempt) = (input.encoded_len(), Sha256::of(&[input.attempt.as_bytes()]));
+        let subject = self.in_turn(call, bytes, || self.subject(call, input.action, None)).await?;
+        let command = |view: &View, policy: &Policy| {
+            let request = requests::find(view, call, id)?;
+            Ok((self.claim_command(call, policy, &subject, &request, attempt)?, ()))
+        };
+        let (Committed { answer, cursor }, ()) = self.commit_judged(call, bytes, command).await?;
+        Ok(v1::ClaimResponse { permitted: true, request: Some(self.present(&answer)?), cursor: Some(cursor) })
+    }
+
+    /// A claim states no context, so it is judged for each in which the request was asked for.
+    fn claim_command(
+        &self,
+        call: &Call,
+        policy: &Policy,
+        subject: &Subject,
+        request: &Request,
+        attempt: Sha256,
+    ) -> Reply<Claim> {
+        let action = subject.digests(&self.keys);
+        if !action.contains(&request.fingerprint.action) {
+            return Err(self.action_changed(subject, request)?);
+        }
+        let (mut rulings, mut grounds) = (Vec::new(), None);
+        for context in std::iter::once(&request.asker.context).chain(&request.joined_from) {
+            let asker = Asker { context: judge::context_of(call, *context), ..request.asker.clone() };
+            let judge::Judged { judgement, ruling } = self.judge(call, policy, &subject.action, &asker, false);
+            let is_refused = matches!(ruling, Ruling::Refuse(_));
+            if is_refused || (grounds.is_none() && judgement.rules != request.rules) {
+                let brief = Brief { messages: judgement.messages, ..self.open_brief(request)? };
+                grounds = Some((judgement.rules, self.keys.seal(Sealing::Brief, &request.fingerprint.card.0, &brief)?));
+            }
+            rulings.push(ruling.map(|stated| terms::ledger_terms(stated, &asker)));
+        }
+        Ok(Claim { id: request.id, action, attempt, rulings, grounds })
+    }
+
+    fn action_changed(&self, subject: &Subject, request: &Request) -> Reply<ApiError> {
+        let parts = subject.differences(&request.tool, &self.open_brief(request)?.place);
+        if parts.is_empty() {
+            return Ok(Rejection::ActionChanged.into());
+        }
+        let (parts, advice) = (parts.join(" and "), "present it unchanged, or ask for the new one");
+        let message = format!("this is not the action that was approved, since it differs in its {parts}; {advice}");
+        Ok(ApiError::new(Reason::ActionChanged, message))
+    }
+
+    pub async fn report(&self, call: &Call, input: v1::ReportRequest) -> Reply<v1::ReportResponse> {
+        let id = self.request_id(&input.id).await?;
+        let v1::Outcome { succeeded, exit_code, detail } =
+            input.outcome.ok_or_else(|| ApiError::invalid("`outcome` is required"))?;
+        let owner = requests::find(&*self.log.view()?, call, id)?.fingerprint.card;
+        let detail = self.seal_remark(&owner.0, &input::remark("outcome.detail", &detail)?)?;
+        let report = Report {
+            id,
+            attempt: Sha256::of(&[input.attempt.as_bytes()]),
+            outcome: Outcome { succeeded, exit_code, detail },
+        };
+        let Committed { answer, cursor } = self.commit(call, report).await?;
+        Ok(v1::ReportResponse { request: Some(self.present(&answer)?), cursor: Some(cursor) })
+    }
+
+    pub async fn cancel(&self, call: &Call, input: v1::CancelRequest) -> Reply<v1::CancelResponse> {
+        let id = self.request_id(&input.id).await?;
+        // A person has a vote for that, if the request is theirs to answer.
+        if call.caller.role == Role::Person && requests::find(&*self.view_at(None).await?, call, id)?.stage.is_pending()
+        {
+            let message = "a person may withdraw an approval, and this request is still pending; deny it instead";
+            return Err(self.forbid(call, None, ApiError::new(Reason::WrongRole, message)).await);
+        }
+        requests::find(&*self.log.view()?, call, id)?;
+        let Committed { answer, cursor } =
+            self.commit(call, Cancel { id, with_grant: !call.caller.is_asker() }).await?;
+        Ok(v1::CancelResponse { request: Some(self.present(&answer)?), cursor: Some(cursor) })
+    }
+}
