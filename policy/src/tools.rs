@@ -1,9 +1,11 @@
 //! From an action to its effects, for every tool.
 
+use std::collections::HashMap;
+
 use crate::effect::{Access, Effect, Kind, Target};
 use crate::file::ToolShape;
 use crate::json::Json;
-use crate::path::Origin;
+use crate::path::{Origin, Path};
 use crate::{Action, patch, shell};
 
 /// Any other argument of `shell`, such as a directory or an environment, could change what the command does.
@@ -22,7 +24,7 @@ const BOOKKEEPING: [(&str, &str); 3] = [
 ];
 
 pub(crate) fn effects(action: &Action, origin: &Origin, shape: Option<&ToolShape>) -> Vec<Effect> {
-    let mut found = Found { action, origin, effects: Vec::new() };
+    let mut found = Found { action, origin, effects: Vec::new(), links: HashMap::new() };
     let mut described = true;
     match (action.tool(), shape) {
         ("shell", _) => {
@@ -62,6 +64,8 @@ struct Found<'a> {
     action: &'a Action,
     origin: &'a Origin,
     effects: Vec<Effect>,
+    /// Where the links met so far lead. A patch may name one many times.
+    links: HashMap<&'a str, Path>,
 }
 
 impl Found<'_> {
@@ -101,7 +105,8 @@ impl Found<'_> {
             self.push(Kind::Opaque("names a path that no file can have"));
         }
         let recursive = self.action.args.get("recursive") == Some(&Json::Bool(true));
-        let resolved = self.action.place().links.get(written).map(String::as_str);
+        let (origin, link) = (self.origin, self.action.place().links.get_key_value(written));
+        let resolved = link.map(|(from, to)| self.links.entry(from).or_insert_with(|| origin.resolve(to)).clone());
         // Some tools undo `..` before they follow links, and so reach a third file.
         let mut names = written.split('/').skip_while(|name| matches!(*name, "" | "." | ".."));
         if resolved.is_some() && names.any(|name| name == "..") {
@@ -109,8 +114,7 @@ impl Found<'_> {
         }
         // A tool may or may not trim the name it is given.
         let trimmed = Some(written.trim()).filter(|trimmed| *trimmed != written);
-        for text in [Some(written), trimmed, resolved].into_iter().flatten() {
-            let path = self.origin.resolve(text);
+        for path in [Some(written), trimmed].into_iter().flatten().map(|text| origin.resolve(text)).chain(resolved) {
             self.push(Kind::File(access, if recursive { path.tree() } else { path }));
         }
     }

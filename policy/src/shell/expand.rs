@@ -167,6 +167,8 @@ impl Walker<'_> {
             Part::Variable { name, operator, operand, quoted } => {
                 let operand = self.joined(operand, state);
                 let value = self.variable(name, state);
+                // `${#1}` is short, but has gone through all of `$1`.
+                let read = value.len() / 16;
                 let value = match operator.as_str() {
                     "" => value,
                     ":-" | "-" | ":?" | "?" if !value.is_empty() && !glob::is_unknown(&value) => value,
@@ -176,7 +178,7 @@ impl Walker<'_> {
                     }
                     _ => unknown,
                 };
-                self.spend(value.len());
+                self.spend(value.len().max(read));
                 fields.expansion(&value, *quoted && !operator.starts_with("[@]") && name != "@");
             }
             Part::Substitution { body, quoted } => {

@@ -29,14 +29,12 @@ struct Selection {
 
 impl Selection {
     fn paths(&self, roots: &[&str]) -> Vec<String> {
-        let mut names = self.names.clone();
-        if names.is_empty() || self.open {
-            names.push(if self.narrowed { STAR.into() } else { String::new() });
-        }
-        if names.len() * roots.len() > ROOTS_MAX {
+        let any = (self.names.is_empty() || self.open).then(|| if self.narrowed { STAR.into() } else { String::new() });
+        if (self.names.len() + usize::from(any.is_some())) * roots.len() > ROOTS_MAX {
             return vec![UNKNOWN.into()];
         }
-        roots.iter().flat_map(|root| names.iter().map(move |name| format!("{root}/{DEEP}/{name}"))).collect()
+        let names = || self.names.iter().chain(&any);
+        roots.iter().flat_map(|root| names().map(move |name| format!("{root}/{DEEP}/{name}"))).collect()
     }
 }
 

@@ -151,7 +151,7 @@ impl<'a> Reading<'a> {
             // GNU programs take any unambiguous beginning, so `--recur` still reaches a whole tree.
             let mut meant = form.flags.iter().filter(|(full, _)| full.starts_with(name));
             if let (Some((_, flag)), None) = (meant.next(), meant.next()) {
-                self.switches.extend(&flag.switches);
+                self.switch_on(flag);
             }
             return rest;
         }
@@ -169,6 +169,14 @@ impl<'a> Reading<'a> {
             }
         }
         rest
+    }
+
+    fn switch_on(&mut self, flag: &Flag) {
+        for switch in &flag.switches {
+            if !self.has(*switch) {
+                self.switches.push(*switch);
+            }
+        }
     }
 
     fn unknown_flag(&mut self, name: &str) {
@@ -189,11 +197,7 @@ impl<'a> Reading<'a> {
         if is_needed && flag.value.is_none() && attached.is_some() {
             self.doubt(|| format!("a value may switch `{name}` off"));
         }
-        for switch in &flag.switches {
-            if !self.has(*switch) {
-                self.switches.push(*switch);
-            }
-        }
+        self.switch_on(flag);
         if flag.switches.contains(&Switch::Ask) {
             self.unknown_flag(name);
         }

@@ -112,6 +112,9 @@ impl Walker<'_> {
             None => ".",
         };
         for (role, source) in sources {
+            if self.fuel == 0 {
+                break;
+            }
             let tree = reading.has(Switch::Tree) || **role != Role::Copy;
             self.touch(Access::Read, source, tree, state);
             match role {

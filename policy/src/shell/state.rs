@@ -113,7 +113,8 @@ impl State {
                 _ => None,
             });
         }
-        joined.arguments.take_if(|_| self.arguments != other.arguments);
+        // Every command of a function joins them, and they may be many.
+        joined.arguments.take_if(|own| !other.arguments.as_ref().is_some_and(|other| is_equal(own, other)));
         joined.odd_environment |= other.odd_environment;
         joined.in_virtualenv &= other.in_virtualenv;
         joined
@@ -122,11 +123,19 @@ impl State {
     /// Whether joining led to nothing new. A join only ever loses knowledge, so counting definitions is enough.
     pub fn is_same(&self, other: &State) -> bool {
         let defined = |state: &State| (state.functions.len(), state.functions.values().flatten().count());
-        (&self.directories, &self.variables, &self.arguments)
-            == (&other.directories, &other.variables, &other.arguments)
+        let same_arguments = match (&self.arguments, &other.arguments) {
+            (Some(own), Some(other)) => is_equal(own, other),
+            (own, other) => own.is_none() && other.is_none(),
+        };
+        (&self.directories, &self.variables) == (&other.directories, &other.variables)
+            && same_arguments
             && (self.odd_environment, self.in_virtualenv) == (other.odd_environment, other.in_virtualenv)
             && defined(self) == defined(other)
     }
+}
+
+fn is_equal(left: &Rc<[String]>, right: &Rc<[String]>) -> bool {
+    Rc::ptr_eq(left, right) || left == right
 }
 
 fn distinct(directories: impl Iterator<Item = Path>) -> Rc<Vec<Path>> {
