@@ -90,6 +90,20 @@ fn growth() -> Outcome<(f64, f64)> {
     Ok((steepest, slowest))
 }
 
+/// The slowest of some texts of uncertain words under 1,000 rules, in ms: where effects repeat, and where none does.
+fn uncertain(bytes: usize) -> Outcome<[f64; 2]> {
+    let slowest = |pieces: &[&str]| -> Outcome<f64> {
+        let text = |piece: &&str| {
+            let command: String = (0..bytes / piece.replace('#', "00000").len())
+                .map(|n| piece.replace('#', &format!("{n:05}")))
+                .collect();
+            serde_json::json!({ "command": command }).to_string()
+        };
+        Ok(time(&rules(1000), &Vec::from_iter(pieces.iter().map(text)))?.into_iter().fold(0.0, f64::max) / 1000.0)
+    };
+    Ok([slowest(&["cp $a# $b#;", "rm $x# $y#;"])?, slowest(&["cp $a/# $b/#;", "cat a#* b#*;", "git $x # #;"])?])
+}
+
 fn main() -> Outcome<ExitCode> {
     let arguments = |line: &str| -> Outcome<String> {
         let case: serde_json::Value = serde_json::from_str(line)?;
@@ -115,5 +129,9 @@ fn main() -> Outcome<ExitCode> {
     println!("1,000 rules against 10: {at_median:.2} times at the median, {in_total:.2} in total (target: at most 5)");
     let (steepest, slowest) = growth()?;
     println!("costly text of 256 KiB against 32 KiB: at most {steepest:.1} times (linear is 8), and {slowest:.0} ms");
+    for kib in [4, 32, 256] {
+        let [equal, different] = uncertain(kib << 10)?;
+        println!("{kib} KiB of uncertain words, 1,000 rules: {equal:.0} ms if effects repeat, else {different:.0} ms");
+    }
     Ok(if met && at_median.max(in_total) <= 5.0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

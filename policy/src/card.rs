@@ -1,11 +1,12 @@
 //! What a person is shown of an action and its verdict.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::effect::{Access, Kind};
+use crate::ground::{Ground, Grounds, Source};
 use crate::json::{Json, quote};
-use crate::judge::{Finding, Ground, Source};
+use crate::judge::Finding;
 use crate::shown::MASK;
 use crate::{Action, Judgement, Shown, Verdict, mask};
 
@@ -65,6 +66,10 @@ impl Judgement {
         self.findings.iter().filter(|finding| finding.verdict > Verdict::Allow)
     }
 
+    pub(crate) fn held_grounds(&self) -> impl Iterator<Item = &Ground> {
+        self.grounds.behind(|verdict| verdict > Verdict::Allow)
+    }
+
     pub fn summary(&self, action: &Action) -> String {
         let text = |key| action.text(key);
         let line = match (action.tool(), text("command"), text("path")) {
@@ -87,7 +92,7 @@ impl Judgement {
         let (layout, body, marks) = self.body(action);
         let mut held: Vec<&Finding> = self.held().collect();
         held.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-        let mut explained = explanations(held.iter().copied(), action);
+        let mut explained = explanations(held.iter().copied(), &self.grounds, action);
         let mut findings: Vec<String> =
             explained.by_ref().take(FINDINGS_MAX).map(|one| format!("{}: {}", one.effect, one.why)).collect();
         if explained.next().is_some() {
@@ -103,7 +108,7 @@ impl Judgement {
             finding.verdict > Verdict::Allow
                 || !matches!(finding.effect.kind, Kind::File(Access::Mention, _) | Kind::Call { described: true })
         };
-        explanations(self.findings.iter().filter(says_something), action).collect()
+        explanations(self.findings.iter().filter(says_something), &self.grounds, action).collect()
     }
 
     fn marks(&self) -> Vec<Range<usize>> {
@@ -151,24 +156,37 @@ fn with_other_arguments<T, U>(
 
 fn explanations<'a>(
     findings: impl Iterator<Item = &'a Finding>,
+    grounds: &'a Grounds,
     action: &'a Action,
 ) -> impl Iterator<Item = Explanation> {
+    let reasons: Vec<String> = grounds.all.iter().map(reason).collect();
+    // Masking is dear, so it is done once for each phrase and each list of grounds.
+    let (mut phrased, mut whys) = (HashSet::new(), HashMap::new());
     let mut seen = HashSet::new();
     let mut recent: Vec<&Finding> = Vec::new();
     findings.filter_map(move |finding| {
+        let cited = |finding: &Finding| {
+            grounds.list(finding.grounds).iter().filter_map(|at| reasons.get(*at)).map(String::as_str)
+        };
         // `cp a b` may write `b/a`, which adds nothing once `b` is listed.
         let repeats = recent.iter().rev().take(8).any(|earlier| match (&earlier.effect.kind, &finding.effect.kind) {
             (Kind::File(Access::Write, outer), Kind::File(Access::Write, inner)) => {
                 earlier.effect.span == finding.effect.span
                     && inner.names.split_last().is_some_and(|(_, parent)| parent == outer.names)
-                    && earlier.grounds.iter().map(reason).eq(finding.grounds.iter().map(reason))
+                    && (earlier.grounds == finding.grounds || cited(earlier).eq(cited(finding)))
             }
             _ => false,
         });
         recent.push(finding);
-        let effect = brief(&finding.effect.phrase(action.tool()), PHRASE_CHARS_MAX);
-        let why = brief(&finding.grounds.iter().map(reason).collect::<Vec<_>>().join("; "), 4 * PHRASE_CHARS_MAX);
-        Some(Explanation { effect, verdict: finding.verdict, why }).filter(|one| !repeats && seen.insert(one.clone()))
+        let phrase = (!repeats).then(|| finding.effect.phrase(action.tool()))?;
+        if !phrased.insert((phrase.clone(), finding.grounds)) {
+            return None;
+        }
+        let why = whys
+            .entry(finding.grounds)
+            .or_insert_with(|| brief(&Vec::from_iter(cited(finding)).join("; "), 4 * PHRASE_CHARS_MAX));
+        let one = Explanation { effect: brief(&phrase, PHRASE_CHARS_MAX), verdict: finding.verdict, why: why.clone() };
+        seen.insert(one.clone()).then_some(one)
     })
 }
 
@@ -179,6 +197,7 @@ fn reason(ground: &Ground) -> String {
         (Source::Nothing, _) => return ground.message.clone().unwrap_or_else(|| "no rule allows it".to_owned()),
         (Source::Floor, true) => return "it may reach something that the floor protects".to_owned(),
         (Source::Floor, false) => "the floor".to_owned(),
+        (Source::Budget, _) => "not checked".to_owned(),
         (_, true) => return format!("rule \"{name}\" may apply"),
         (Source::Preset, false) if name == crate::preset::READ_ONLY => "changes nothing by itself".to_owned(),
         (Source::Preset, false) if name == crate::preset::CODING => "the coding preset".to_owned(),

@@ -23,7 +23,7 @@ pub(crate) struct Cause {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Kind {
-    Run(Run),
+    Run(Box<Run>),
     File(Access, Path),
     Send(Target),
     /// The call itself. It is `described` when the other effects say all that it does.
@@ -34,7 +34,7 @@ pub(crate) enum Kind {
     ForkBomb,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Access {
     /// An argument of an unknown program, which may or may not be a path.
     Mention,
@@ -87,7 +87,7 @@ impl Run {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum FirstOperand {
     /// A subcommand, after this many arguments that are harmless global options.
     Subcommand(usize),
@@ -96,7 +96,7 @@ pub(crate) enum FirstOperand {
     Unsure,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Standing {
     /// It does nothing beyond the effects listed with it.
     Understood,
@@ -105,7 +105,7 @@ pub(crate) enum Standing {
     Unknown(String),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Target {
     Chat(String),
     Web {

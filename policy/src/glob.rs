@@ -3,6 +3,8 @@
 //! A hole is a Unicode noncharacter inside an ordinary string, so that a quoted `*` stays a plain character. Should
 //! one occur in real text, that text merely counts as less certain than it is.
 
+use std::str::Chars;
+
 /// An unquoted `*`: part of one file name.
 pub(crate) const STAR: char = '\u{fdd0}';
 /// An unquoted `?` or `[...]`.
@@ -86,10 +88,20 @@ pub(crate) fn matches_any_case(pattern: &str, text: &str) -> bool {
 fn matches_by(pattern: &str, text: &str, same: impl Fn(char, char) -> bool) -> bool {
     let (mut pattern, mut text) = (pattern.chars(), text.chars());
     let mut retry = None;
+    // After a star, goes straight to where the next plain character fits, if it does anywhere.
+    let seek = |after_star: &Chars, text: &mut Chars| {
+        let Some(next) = after_star.clone().next().filter(|c| !matches!(c, '*' | '?' | '\\')) else { return true };
+        let rest = text.as_str().trim_start_matches(|c| !same(next, c));
+        *text = rest.chars();
+        !rest.is_empty()
+    };
     loop {
         let fits = match pattern.next() {
             Some('*') if pattern.as_str().is_empty() => return true,
             Some('*') => {
+                if !seek(&pattern, &mut text) {
+                    return false;
+                }
                 retry = Some((pattern.clone(), text.clone()));
                 true
             }
@@ -103,7 +115,7 @@ fn matches_by(pattern: &str, text: &str, same: impl Fn(char, char) -> bool) -> b
         };
         if !fits {
             let Some((after_star, rest)) = &mut retry else { return false };
-            if rest.next().is_none() {
+            if rest.next().is_none() || !seek(after_star, rest) {
                 return false;
             }
             (pattern, text) = (after_star.clone(), rest.clone());
@@ -116,13 +128,16 @@ pub(crate) fn may_match(pattern: &str, word: &str) -> bool {
     if !has_hole(word) {
         return matches_any_case(pattern, word);
     }
-    if is_literal(pattern) {
-        return matches_any_case(&escape(word).replace(ONE, "?").replace(is_hole, "*"), pattern);
+    // The usual case, `$x`, is tried against every rule.
+    if word.chars().all(|c| is_hole(c) && c != ONE) {
+        return true;
     }
-    // With wildcards on both sides, only the fixed beginnings and ends can disagree.
     fn agree(pattern: impl Iterator<Item = char>, word: impl Iterator<Item = char>) -> bool {
         let mut fixed = pattern.take_while(|c| !"*?\\".contains(*c)).zip(word.take_while(|c| !is_hole(*c)));
         fixed.all(|(a, b)| a.eq_ignore_ascii_case(&b))
     }
-    agree(pattern.chars(), word.chars()) && agree(pattern.chars().rev(), word.chars().rev())
+    // With wildcards on both sides, only the fixed beginnings and ends can disagree.
+    agree(pattern.chars(), word.chars())
+        && agree(pattern.chars().rev(), word.chars().rev())
+        && (!is_literal(pattern) || matches_any_case(&escape(word).replace(ONE, "?").replace(is_hole, "*"), pattern))
 }

@@ -1,11 +1,12 @@
 //! What a standing approval covers, and what a remembered denial does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::card::brief;
 use crate::effect::{Access, Kind, Target};
+use crate::ground::Source;
 use crate::json::{Json, quote};
-use crate::judge::{Finding, Source};
+use crate::judge::Finding;
 use crate::path::Path;
 use crate::{Action, Context, Judgement, Shown, glob, shell};
 
@@ -23,7 +24,7 @@ impl Judgement {
         // A rule about the tool may look at any argument, so then only these very arguments were approved.
         let about_the_call = self.held().any(|finding| matches!(finding.effect.kind, Kind::Call { .. }));
         let is_opaque = || self.held().any(|finding| matches!(finding.effect.kind, Kind::Opaque(_)));
-        let is_conditional = self.held().flat_map(|finding| &finding.grounds).any(|ground| ground.conditional);
+        let is_conditional = self.held_grounds().any(|ground| ground.conditional);
         match (action.tool(), action.text("command")) {
             _ if about_the_call || self.findings.is_empty() => Reach::Action,
             ("shell", Some(command))
@@ -62,28 +63,32 @@ impl Judgement {
 
     /// Bytes that are equal for two actions when the same effects need approval, whatever else they do.
     pub fn asked(&self, action: &Action) -> Vec<u8> {
-        let mut needs_action = self.findings.is_empty();
+        // A whole pipeline may be fed the same long text.
+        let mut sums = HashMap::new();
         let key = |finding: &Finding| match &finding.effect.kind {
             Kind::Run(run) => {
                 let mut words =
                     vec![run.directory.text(), run.location.as_ref().map_or(run.name().to_owned(), Path::text)];
                 words.extend(run.arguments().iter().cloned());
-                words.extend(run.input.as_deref().map(|input| format!("<{}", crc32fast::hash(input.as_bytes()))));
-                needs_action |= words.iter().any(|word| glob::is_unknown(word));
-                format!("run {}", serde_json::Value::from(words))
+                if let Some(input) = run.input.as_deref() {
+                    let sum =
+                        sums.entry(std::ptr::from_ref(input)).or_insert_with(|| crc32fast::hash(input.as_bytes()));
+                    words.push(format!("<{sum}"));
+                }
+                let is_known = !words.iter().any(|word| glob::is_unknown(word));
+                is_known.then(|| format!("run {}", serde_json::Value::from(words)))
             }
             Kind::File(access, path) if !path.unknown => {
-                format!("{} {}", access.verb(), Path { tree_from: None, ..path.clone() }.text())
+                Some(format!("{} {}", access.verb(), Path { tree_from: None, ..path.clone() }.text()))
             }
-            Kind::Send(Target::Chat(target)) => format!("send {target}"),
-            Kind::Send(Target::Web { method, url }) => format!("send {method} {url}"),
-            _ => {
-                needs_action = true;
-                String::new()
-            }
+            Kind::Send(Target::Chat(target)) => Some(format!("send {target}")),
+            Kind::Send(Target::Web { method, url }) => Some(format!("send {method} {url}")),
+            _ => None,
         };
-        let keys = self.held().map(key).collect();
-        if needs_action { self.reach(action) } else { encode(["asked/1", &action.place().site], keys) }
+        match self.held().map(key).collect() {
+            Some(keys) if !self.findings.is_empty() => encode(["asked/1", &action.place().site], keys),
+            _ => self.reach(action),
+        }
     }
 
     pub(crate) fn reach_in_words(&self, action: &Action) -> String {
@@ -117,7 +122,7 @@ impl Judgement {
     }
 
     fn rule(&self, action: &Action) -> Result<String, String> {
-        let mut grounds = self.held().flat_map(|finding| &finding.grounds);
+        let mut grounds = self.held_grounds();
         if let Some(ground) = grounds.find(|ground| matches!(ground.source, Source::Rule | Source::Floor)) {
             return Err(format!("an allow rule does not override \"{}\"", Shown::line(&ground.name)));
         }

@@ -51,6 +51,16 @@ impl Json {
         }
     }
 
+    /// The length of its keys and strings, which does not depend on how the JSON was written.
+    pub fn text_bytes(&self) -> usize {
+        match self {
+            Json::String(text) => text.len(),
+            Json::Array(items) => items.iter().map(Json::text_bytes).sum(),
+            Json::Object(fields) => fields.iter().map(|(key, value)| key.len() + value.text_bytes()).sum(),
+            Json::Null | Json::Bool(_) | Json::Number(_) => 0,
+        }
+    }
+
     /// Appends the value with sorted keys and no whitespace.
     pub fn write(&self, out: &mut String) {
         match self {

@@ -3,12 +3,14 @@
 //! The crate does no I/O and reads no clock, so the same inputs give the same answer on every broker.
 
 mod action;
+mod budget;
 mod card;
 mod effect;
 mod file;
 mod floor;
 mod glob;
 mod grant;
+mod ground;
 mod import;
 mod json;
 mod judge;

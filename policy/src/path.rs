@@ -12,7 +12,7 @@ const PATH_BYTES_MAX: usize = 4096;
 const NAMES_MAX: usize = 128;
 
 /// An absolute path without `.` or `..`. Its names may have holes.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Path {
     pub names: Vec<String>,
     /// Everything below this many names is involved too. Any later names say what is sought there.

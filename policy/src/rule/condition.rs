@@ -40,16 +40,40 @@ pub(crate) struct Condition {
     deep: bool,
 }
 
-/// What conditions may look at. The arguments are converted once, and only if one needs them.
+/// What conditions may look at. It is converted once, and the arguments only if a condition needs them.
 pub(crate) struct Facts<'a> {
     pub action: &'a Action,
     pub asker: &'a Asker<'a>,
-    args: OnceCell<Value>,
+    without_args: OnceCell<cel::Context<'static, 'static>>,
+    with_args: OnceCell<cel::Context<'static, 'static>>,
 }
 
 impl<'a> Facts<'a> {
     pub fn new(action: &'a Action, asker: &'a Asker) -> Facts<'a> {
-        Facts { action, asker, args: OnceCell::new() }
+        Facts { action, asker, without_args: OnceCell::new(), with_args: OnceCell::new() }
+    }
+
+    fn context(&self, uses_args: bool) -> &cel::Context<'static, 'static> {
+        let (action, asker) = (self.action, self.asker);
+        if uses_args { &self.with_args } else { &self.without_args }.get_or_init(|| {
+            let mut context = cel::Context::with_env(ENVIRONMENT.clone());
+            let place = action.place();
+            for (name, text) in [
+                ("tool", action.tool()),
+                ("agent", asker.agent),
+                ("site", &place.site),
+                ("context", asker.context.as_str()),
+                ("project", &place.project),
+                ("cwd", &place.cwd),
+                ("job", asker.job),
+            ] {
+                context.add_variable_from_value(name, text);
+            }
+            if uses_args {
+                context.add_variable_from_value("args", value(&action.args));
+            }
+            context
+        })
     }
 }
 
@@ -93,27 +117,10 @@ impl Condition {
 
     /// `None` for an error, or a result that is not a boolean.
     pub fn holds(&self, facts: &Facts) -> Option<bool> {
-        let (action, asker) = (facts.action, facts.asker);
-        let args = self.uses_args.then(|| facts.args.get_or_init(|| value(&action.args)).clone());
-        stack::guarded(self.deep, || {
-            let mut context = cel::Context::with_env(ENVIRONMENT.clone());
-            let place = action.place();
-            for (name, text) in [
-                ("tool", action.tool()),
-                ("agent", asker.agent),
-                ("site", &place.site),
-                ("context", asker.context.as_str()),
-                ("project", &place.project),
-                ("cwd", &place.cwd),
-                ("job", asker.job),
-            ] {
-                context.add_variable_from_value(name, text);
-            }
-            args.into_iter().for_each(|args| context.add_variable_from_value("args", args));
-            match self.program.execute(&context) {
-                Ok(Value::Bool(holds)) => Some(holds),
-                _ => None,
-            }
+        let context = facts.context(self.uses_args);
+        stack::guarded(self.deep, || match self.program.execute(context) {
+            Ok(Value::Bool(holds)) => Some(holds),
+            _ => None,
         })?
     }
 }

@@ -5,7 +5,7 @@ mod path;
 mod run;
 mod send;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 pub(crate) use condition::{Condition, Facts};
@@ -13,7 +13,8 @@ pub(crate) use path::PathPattern;
 pub(crate) use run::RunPattern;
 pub(crate) use send::SendPattern;
 
-use crate::effect::{Access, Kind};
+use crate::budget::{Budget, OverBudget};
+use crate::effect::{Access, Kind, Target};
 use crate::file::Review;
 use crate::path::Origin;
 use crate::{Verdict, glob};
@@ -52,8 +53,11 @@ pub(crate) struct Rule {
     pub examples: Vec<(String, Range<usize>)>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Match<'a> {
     pub rule: &'a Rule,
+    /// Where the rule stands in its set.
+    pub position: usize,
     pub fit: Fit,
     /// How many words of a command the pattern spells out.
     pub words: usize,
@@ -61,7 +65,8 @@ pub(crate) struct Match<'a> {
 
 impl Rule {
     /// An allow rule must cover the whole effect. Any other matches as soon as it touches part of it.
-    fn fit(&self, pattern: &Pattern, kind: &Kind, tool: &str, origin: &Origin) -> Option<Match<'_>> {
+    /// Also says how many words of a command the pattern spells out.
+    fn fit(&self, pattern: &Pattern, kind: &Kind, tool: &str, origin: &Origin) -> Option<(Fit, usize)> {
         let allows = self.verdict == Verdict::Allow;
         let on_path = |pattern: &PathPattern, path| {
             let fit = if allows { pattern.covers(path, origin).into() } else { pattern.touches(path, origin) };
@@ -87,17 +92,17 @@ impl Rule {
             (Pattern::Tool(pattern), Kind::Call { .. }) => glob::matches_any_case(pattern, tool).into(),
             _ => Fit::No,
         };
-        (fit != Fit::No).then_some(Match { rule: self, fit, words })
+        (fit != Fit::No).then_some((fit, words))
     }
 
     /// The best match among this rule's patterns, without the index.
     pub fn best_fit(&self, kind: &Kind, tool: &str, origin: &Origin) -> Fit {
         let fits = self.patterns.iter().filter_map(|pattern| self.fit(pattern, kind, tool, origin));
-        fits.map(|found| found.fit).max().unwrap_or(Fit::No)
+        fits.map(|(fit, _)| fit).max().unwrap_or(Fit::No)
     }
 }
 
-/// Positions of a rule and of one of its patterns.
+/// The rank of a rule by name, and the position of one of its patterns.
 type Entry = (usize, usize);
 
 /// Patterns of one kind, filed under a lower-case word that whatever they match must contain.
@@ -124,7 +129,9 @@ impl Shelf {
             entries.extend(&self.guessable);
         }
         if !self.keyed.is_empty() {
-            entries.extend(keys.into_iter().filter_map(|key| self.keyed.get(&key.to_ascii_lowercase())).flatten());
+            let found = keys.into_iter().filter_map(|key| self.keyed.get_key_value(&key.to_ascii_lowercase()));
+            // A command may repeat a word without end.
+            entries.extend(found.collect::<BTreeMap<_, _>>().into_values().flatten());
         }
     }
 }
@@ -132,7 +139,11 @@ impl Shelf {
 #[derive(Default)]
 pub(crate) struct RuleSet {
     pub rules: Vec<Rule>,
+    /// How many patterns the rules have in all.
+    pub patterns: usize,
     by_name: HashMap<String, usize>,
+    /// The rules' positions in the order of their names. Matches come in this order, and so need little sorting.
+    ranked: Vec<usize>,
     runs: HashMap<String, Shelf>,
     any_run: Shelf,
     reads: Shelf,
@@ -144,7 +155,11 @@ pub(crate) struct RuleSet {
 impl RuleSet {
     pub fn new(rules: Vec<Rule>) -> RuleSet {
         let mut set = RuleSet::default();
-        for (position, rule) in rules.iter().enumerate() {
+        let mut ranked = Vec::from_iter(rules.iter().enumerate());
+        ranked.sort_by_key(|(_, rule)| &rule.name);
+        for (rank, (position, rule)) in ranked.into_iter().enumerate() {
+            set.ranked.push(position);
+            set.patterns += rule.patterns.len();
             set.by_name.insert(rule.name.clone(), position);
             for (index, pattern) in rule.patterns.iter().enumerate() {
                 let (shelf, key) = match pattern {
@@ -157,7 +172,7 @@ impl RuleSet {
                     Pattern::Send(pattern) => (&mut set.sends, pattern.key()),
                     Pattern::Tool(pattern) => (&mut set.tools, pattern.split('.').rfind(|part| glob::is_literal(part))),
                 };
-                shelf.add(key, (position, index), rule.verdict != Verdict::Allow);
+                shelf.add(key, (rank, index), rule.verdict != Verdict::Allow);
             }
         }
         RuleSet { rules, ..set }
@@ -167,35 +182,87 @@ impl RuleSet {
         self.rules.get(*self.by_name.get(name)?)
     }
 
-    /// The rules whose patterns match. Their `agents` and `when` are for the caller to check.
-    pub fn matches<'a>(&'a self, kind: &Kind, tool: &str, origin: &Origin) -> impl Iterator<Item = Match<'a>> {
-        let mut entries = Vec::new();
-        self.tools.gather(tool.split('.'), false, &mut entries);
+    pub fn matcher<'a>(&'a self, tool: &'a str) -> Matcher<'a> {
+        let mut tools = Vec::new();
+        self.tools.gather(tool.split('.'), false, &mut tools);
+        tools.retain(|entry| {
+            matches!(self.entry(*entry), Some((_, _, Pattern::Tool(pattern))) if glob::matches_any_case(pattern, tool))
+        });
+        Matcher { set: self, tool, tools }
+    }
+
+    fn entry(&self, (rank, index): Entry) -> Option<(usize, &Rule, &Pattern)> {
+        let position = *self.ranked.get(rank)?;
+        let rule = self.rules.get(position)?;
+        Some((position, rule, rule.patterns.get(index)?))
+    }
+
+    /// Adds the patterns that could match an effect, other than those for its tool.
+    fn gather(&self, kind: &Kind, entries: &mut Vec<Entry>) {
         match kind {
             Kind::Run(run) => {
-                self.any_run.gather([], false, &mut entries);
+                self.any_run.gather([], false, entries);
                 if let Some(shelf) = self.runs.get(&run.name().to_ascii_lowercase()) {
                     let words = run.arguments().iter().map(String::as_str);
-                    shelf.gather(words.clone(), words.clone().any(glob::has_hole), &mut entries);
+                    shelf.gather(words.clone(), words.clone().any(glob::has_hole), entries);
                 }
             }
             Kind::File(Access::Mention, _) => {}
             Kind::File(access, path) => {
                 let shelf = if access.changes() { &self.writes } else { &self.reads };
                 let guess = !path.is_certain() && *access != Access::List;
-                shelf.gather(path.names.iter().map(String::as_str), guess, &mut entries);
+                shelf.gather(path.names.iter().map(String::as_str), guess, entries);
             }
             Kind::Send(target) => {
                 let keys = send::keys(target);
-                self.sends.gather(keys.iter().flatten().copied(), keys.is_none(), &mut entries);
+                self.sends.gather(keys.iter().flatten().copied(), keys.is_none(), entries);
             }
             _ => {}
         }
-        entries.sort_unstable();
+    }
+}
+
+/// A set of rules, for the effects of one call of a tool.
+pub(crate) struct Matcher<'a> {
+    set: &'a RuleSet,
+    tool: &'a str,
+    /// The `tool` patterns that could match, which are the same for every effect.
+    tools: Vec<Entry>,
+}
+
+impl<'a> Matcher<'a> {
+    /// The rules whose patterns match. Their `agents` and `when` are for the caller to check.
+    pub fn matches(&self, kind: &Kind, origin: &Origin, budget: &mut Budget) -> Result<Vec<Match<'a>>, OverBudget> {
+        budget.spend(0)?;
+        let mut entries = self.tools.clone();
+        self.set.gather(kind, &mut entries);
+        // They come as a few sorted runs, which a stable sort merges.
+        entries.sort();
         entries.dedup();
-        entries.into_iter().filter_map(move |(position, index)| {
-            let rule = self.rules.get(position)?;
-            rule.fit(rule.patterns.get(index)?, kind, tool, origin)
-        })
+        let steps = if entries.is_empty() { 0 } else { steps_per_pattern(kind, origin) };
+        let (mut matches, mut previous) = (Vec::new(), None);
+        for (position, rule, pattern) in entries.into_iter().filter_map(|entry| self.set.entry(entry)) {
+            let exceptions = if previous.replace(position) == Some(position) { 0 } else { rule.except.len() };
+            budget.spend(steps.saturating_mul(1 + exceptions))?;
+            let found = rule.fit(pattern, kind, self.tool, origin);
+            matches.extend(found.map(|(fit, words)| Match { rule, position, fit, words }));
+        }
+        Ok(matches)
+    }
+}
+
+/// About how much work it is to try one pattern on an effect.
+fn steps_per_pattern(kind: &Kind, origin: &Origin) -> usize {
+    let word = |word: &String| (2 + word.len() / 2) * if glob::has_hole(word) { 3 } else { 1 };
+    12 + match kind {
+        Kind::Run(run) => {
+            2 * run.words.iter().chain(run.location.iter().flat_map(|path| &path.names)).map(word).sum::<usize>()
+        }
+        // Only its end is known, and only that is tried.
+        Kind::File(_, path) if path.unknown => path.names.iter().map(|name| 2 + name.len()).sum(),
+        Kind::File(_, path) => path.names.iter().map(word).sum::<usize>() + 4 * origin.other_projects.len(),
+        Kind::Send(Target::Web { url, .. }) => 4 * url.as_str().len(),
+        Kind::Send(Target::Chat(chats)) => 16 * chats.len(),
+        Kind::Send(Target::Unclear(_)) | Kind::Call { .. } | Kind::Opaque(_) | Kind::ForkBomb => 0,
     }
 }

@@ -90,6 +90,8 @@ impl PathPattern {
         let (is_named, begun) = if by_name { self.walk(&path.names, true, glob::matches_any_case) } else { (false, 0) };
         if is_named {
             return Fit::Yes;
+        } else if path.unknown {
+            return Fit::Maybe;
         }
         let here = match self.anchor {
             Anchor::Anywhere => Fit::No,
@@ -112,7 +114,6 @@ impl PathPattern {
             found || (path.tree_from.is_some() && self.walk(path.stem(), true, |a, b| aims_at(a, b, false)).1 > 1)
         };
         match here {
-            _ if path.unknown => Fit::Maybe,
             Fit::No if by_name && !path.is_certain() && sought() => Fit::Maybe,
             fit => fit,
         }

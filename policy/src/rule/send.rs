@@ -85,12 +85,12 @@ impl SendPattern {
                 };
                 self.chat.as_ref().is_some_and(fits).into()
             }
+            Target::Web { url, .. } if !glob::matches(&self.host, host(url)) => Fit::No,
             Target::Web { method, url } => {
                 let decoded = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
                 let path = crate::path::Path::default().join(&decoded).text();
                 let port = url.port_or_known_default().unwrap_or_default().to_string();
                 let fits = self.method.as_ref().is_none_or(|own| own == method)
-                    && glob::matches(&self.host, host(url))
                     && self.port.as_ref().is_none_or(|own| glob::matches(own, &port))
                     && [url.path(), &path].iter().any(|path| within(&self.path, path, glob::matches_any_case));
                 fits.into()

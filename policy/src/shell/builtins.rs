@@ -57,7 +57,7 @@ impl Walker<'_> {
             _ => return None,
         };
         let run = self.run(words, state, input, Standing::Understood);
-        self.emit(Kind::Run(run));
+        self.emit(Kind::Run(Box::new(run)));
         Some(flow)
     }
 
@@ -120,7 +120,7 @@ impl Walker<'_> {
         }
         self.consume(input);
         let value = match (input, names.as_slice()) {
-            (Stream::Paths(paths), [_]) if paths.len() == 1 => paths.concat(),
+            (Stream::Paths(paths), [_]) if let [path] = &**paths => remembered(path),
             _ => UNKNOWN.into(),
         };
         Some(names.into_iter().fold(state.clone(), |state, name| self.assign(name, &value, &state)).into())

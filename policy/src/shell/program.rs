@@ -44,7 +44,7 @@ impl Walker<'_> {
         let index = self.effects.len();
         let run = self.run(words, state, input, Standing::Understood);
         let (name, location) = (run.name().to_owned(), run.location.clone());
-        self.emit(Kind::Run(run));
+        self.emit(Kind::Run(Box::new(run)));
         let outer = self.cause.replace(Cause { effect: index, words: 0 });
         let mut call = Invocation { words, name: &name, location, input, first_operand: FirstOperand::Unsure };
         let mut standing = unknown("it is too intricate to follow");
@@ -202,6 +202,9 @@ impl Walker<'_> {
 
     fn xargs(&mut self, command: &[String], reading: &Reading, state: &State, input: &Stream) {
         self.consume(input);
+        if command.is_empty() {
+            return;
+        }
         let items = match input {
             Stream::Paths(paths) if !reading.has(Switch::Alters) => paths.to_vec(),
             Stream::Text(text) if !reading.has(Switch::Alters) && !text.contains(['\'', '"', '\\']) => {
@@ -214,7 +217,6 @@ impl Walker<'_> {
         let unknown = vec![UNKNOWN.to_string()];
         for items in [Some(&items), matches!(input, Stream::Text(_)).then_some(&unknown)].into_iter().flatten() {
             match placeholder {
-                _ if command.is_empty() => {}
                 Some((_, placeholder)) => self.for_each(command, placeholder, items, state),
                 None => drop(self.program(&[command, items, items].concat(), state, &Stream::Unknown)),
             }
@@ -225,10 +227,11 @@ impl Walker<'_> {
     pub(super) fn for_each(&mut self, command: &[String], placeholder: &str, items: &[String], state: &State) {
         for item in items {
             let size = |word: &String| word.len() + word.matches(placeholder).count() * item.len();
-            if self.spend(command.iter().map(size).sum()) {
-                let words: Vec<String> = command.iter().map(|word| word.replace(placeholder, item)).collect();
-                self.program(&words, state, &Stream::Unknown);
+            if !self.spend(command.iter().map(size).sum()) {
+                break;
             }
+            let words: Vec<String> = command.iter().map(|word| word.replace(placeholder, item)).collect();
+            self.program(&words, state, &Stream::Unknown);
         }
     }
 

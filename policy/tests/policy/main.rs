@@ -5,6 +5,7 @@ mod actions;
 mod cards;
 mod coding;
 mod commands;
+mod cost;
 mod docs;
 mod file;
 mod grants;
