@@ -70,7 +70,8 @@ def main() -> None:
                 browser = urllib.request.build_opener(
                     urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor
                 )
-                browser.open(f"{url}/signin", urllib.parse.urlsplit(started["inbox"]).query.encode())
+                admin = Path(home, "admin.token").read_text().strip()
+                browser.open(f"{url}/signin", urllib.parse.urlencode({"token": admin}).encode())
 
                 asyncio.run(fill(url, token, 100, "CONTEXT_CHAT"))
                 small = [measure(browser, url + page)[0] for page in PAGES]

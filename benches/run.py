@@ -23,6 +23,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 BASELINES = ROOT / "benches/baselines"
+FIRST_RELEASE = "5209d9b"
 Row = tuple[str, str, str, str]
 
 
@@ -30,6 +31,7 @@ Row = tuple[str, str, str, str]
 class Bench:
     seconds: str
     rounds: int
+    earlier: Path | None
 
     def ours(self, measure: str) -> list[str]:
         return [str(TARGET / "release/examples/measure"), measure, self.seconds]
@@ -63,6 +65,15 @@ def langgraph_python() -> Path:
     return folder / "bin/python"
 
 
+def first_release() -> Path:
+    folder = TARGET / "peers/first-release"
+    folder.mkdir(parents=True, exist_ok=True)
+    source = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+    subprocess.run(["tar", "--extract", "--directory", folder], input=source, check=True)
+    subprocess.run(["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=folder, check=True)
+    return folder / "target/release/countersign"
+
+
 def cycle(bench: Bench) -> Iterator[Row]:
     rounds = bench.alternate(
         postgres=bench.baseline(sys.executable, "postgres.py"),
@@ -85,6 +96,19 @@ def cycle(bench: Bench) -> Iterator[Row]:
 def allowed(bench: Bench) -> Iterator[Row]:
     rounds = bench.alternate(echo=bench.ours("echo"), allowed=bench.ours("allowed"))
     yield compare("Rule-allowed calls a second, 64 callers", rounds, "allowed.per_s", "A bare echo", "echo.per_s")
+
+
+def release(bench: Bench) -> Iterator[Row]:
+    earlier = ["env", f"COUNTERSIGN_BIN={bench.earlier or first_release()}"]
+    rounds = bench.alternate(
+        cycle=bench.ours("cycle"),
+        cycle_before=earlier + bench.ours("cycle"),
+        allowed=bench.ours("allowed"),
+        allowed_before=earlier + bench.ours("allowed"),
+    )
+    for level, callers in [("c64", "64 callers"), ("c1", "one caller")]:
+        yield compare(f"Cycles a second, {callers}", rounds, f"cycle.{level}.per_s", "0.1.0", f"cycle_before.{level}.per_s")
+    yield compare("Rule-allowed calls a second, 64 callers", rounds, "allowed.per_s", "0.1.0", "allowed_before.per_s")
 
 
 def scale(bench: Bench) -> Iterator[Row]:
@@ -115,7 +139,7 @@ def cluster(bench: Bench) -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    part.__name__: part for part in (cycle, allowed, scale, memory, cluster)
+    part.__name__: part for part in (cycle, allowed, release, scale, memory, cluster)
 }
 
 
@@ -124,13 +148,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seconds", type=int, default=3, help="for each rate")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--earlier", type=Path, help="a release build of 0.1.0, instead of making one")
     options = parser.parse_args()
     build = ["cargo", "build", "--release", "--workspace", "--bins", "--example", "measure"]
     subprocess.run(build, cwd=ROOT, check=True)
     # Each waiting caller may have a connection of its own.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
-    bench = Bench(str(options.seconds), options.rounds)
+    bench = Bench(str(options.seconds), options.rounds, options.earlier and options.earlier.resolve())
     rows = [row for name in options.only for row in PARTS[name](bench)]
     for row in [("Measure", "Countersign", "Beside", "Ratio"), ("---",) * 4, *rows]:
         print(f"| {' | '.join(row)} |")

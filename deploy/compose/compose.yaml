@@ -25,7 +25,7 @@ services:
   # It takes no password, so only what joins the network `bus` can reach it.
   nats:
     <<: *confined
-    image: nats:2.10.27-alpine
+    image: nats:2.11.15-alpine
     command: [nats-server, --jetstream, --store_dir, /var/lib/nats, --addr, 0.0.0.0, --port, "4222"]
     volumes:
       - nats:/var/lib/nats

@@ -204,7 +204,8 @@ fn is_voter(request: &Request, person: &str) -> bool {
 }
 
 fn status(request: &Request, title: &str) -> Message {
-    let details = vec![("Status", line(&standing(request), ANSWER_ROOM))];
+    let mut details = vec![("Status", line(&standing(request), ANSWER_ROOM))];
+    details.extend(crate::card::breaker(request));
     Message { details, ..Message::new(format!("{title} · {}", request.id)) }
 }
 

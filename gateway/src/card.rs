@@ -40,6 +40,7 @@ impl Card<'_> {
             details.extend(waiting(request));
         } else {
             details.insert(0, ("Outcome", line(&standing(request), PROSE_ROOM)));
+            details.splice(1..1, breaker(request));
         }
         let kind = match (is_pending, request.votes.is_empty()) {
             (true, true) => "request.pending",
@@ -131,6 +132,13 @@ pub fn buttons(id: &str, scopes: impl Iterator<Item = Scope>) -> Vec<Button> {
     allow.chain([Verb::Deny, Verb::Explain]).map(|verb| Button { verb, request: id.into() }).collect()
 }
 
+/// For the person whose denial has stopped a session's cards.
+pub fn breaker(request: &Request) -> Option<(&'static str, String)> {
+    request
+        .tripped_breaker
+        .then(|| ("Breaker", "after so many denials, this session gets no more cards for a while".into()))
+}
+
 fn needs(request: &Request) -> String {
     let needs = request.requirements.iter().map(|each| match each.voters.as_slice() {
         [] => "someone whom policy no longer lists".into(),
@@ -171,12 +179,6 @@ pub fn standing(request: &Request) -> String {
         State::Pending if approvers.is_empty() => return "still pending".into(),
         State::Pending => return format!("still pending, approved so far by {approvers}"),
         State::Approved | State::Claimed => return format!("approved by {approvers}"),
-        State::Denied if request.tripped_breaker => {
-            format!(
-                "denied once too often, so this session gets no more cards for a while. Denied by {}",
-                voters(request, Decision::Deny)
-            )
-        }
         State::Denied => format!("denied by {}", voters(request, Decision::Deny)),
         State::Expired if request.was_approved => "expired unused".into(),
         State::Expired if approvers.is_empty() => "expired, as nobody answered in time".into(),

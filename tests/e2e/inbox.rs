@@ -186,7 +186,7 @@ async fn an_auditor_only_reads_and_a_person_does_what_policy_lets_them() {
         assert_eq!((page.status, page.text.matches("method=\"post\"").count()), (200, 1), "only signing out: {page:?}");
     }
     for path in [&vote, &revoke, "/freeze", "/unfreeze"] {
-        assert_eq!(auditor.post(path, APPROVE).await.status, 403);
+        assert_eq!(auditor.post(path, &[APPROVE, &[("id", "1")]].concat()).await.status, 403);
     }
 
     let unlisted = Browser::signed_in(&broker, &broker.new_token("ben", Role::Person).await).await;
@@ -195,7 +195,7 @@ async fn an_auditor_only_reads_and_a_person_does_what_policy_lets_them() {
     assert_eq!(unlisted.post(&revoke, &[]).await.status, 303);
     assert_eq!(admin.grants(Default::default()).await.unwrap(), []);
     assert_eq!(unlisted.post("/freeze", &[("reason", "incident")]).await.status, 303);
-    assert_eq!(unlisted.post("/unfreeze", &[]).await.status, 403);
+    assert_eq!(unlisted.post("/unfreeze", &[("id", "1")]).await.status, 403);
     assert!(auditor.get("/freeze").await.text.contains("incident"));
 }
 
@@ -264,4 +264,31 @@ async fn the_demo_can_be_answered_in_its_inbox() {
     browser.post(&format!("{request}/vote"), APPROVE).await;
     demo.shows("It ran").await;
     assert_eq!(demo.exit_code().await, Some(0));
+}
+
+#[tokio::test]
+async fn a_page_lifts_only_the_freeze_that_it_showed() {
+    let broker = Broker::start("").await;
+    let browser = Browser::signed_in(&broker, &broker.admin_token()).await;
+    let shown = async |reason| {
+        assert_eq!(browser.post("/freeze", &[("reason", reason)]).await.status, 303);
+        between(&browser.get("/freeze").await.text, "name=\"id\" value=\"", '"')
+    };
+    let (earlier, later) = (shown("a drill").await, shown("a leaked key").await);
+    assert!(browser.post("/unfreeze", &[("id", &earlier)]).await.text.contains("newer freeze"));
+    let page = browser.get("/freeze").await.text;
+    assert!(page.contains("a drill") && page.contains("a leaked key"));
+    assert_eq!(browser.post("/unfreeze", &[("id", &later)]).await.status, 303);
+    assert_eq!(broker.agent().ask("ls").await.state(), State::Allowed);
+}
+
+#[tokio::test]
+async fn a_person_withdraws_an_approval_that_is_not_yet_spent() {
+    let broker = Broker::start("").await;
+    let (id, ana) = (broker.agent().hold("touch a").await, broker.new_token("ana", Role::Person).await);
+    broker.admin().approve(&id, Scope::Once).await;
+    let (browser, page) = (Browser::signed_in(&broker, &ana).await, format!("/requests/{id}"));
+    assert!(browser.get(&page).await.text.contains("Withdraw the approval"));
+    assert_eq!(browser.post(&format!("{page}/withdraw"), &[]).await.status, 303);
+    assert!(browser.get(&page).await.text.contains("Withdrawn by ana"));
 }

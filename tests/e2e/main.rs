@@ -11,6 +11,7 @@ mod endurance;
 mod fixtures;
 mod gateway;
 mod inbox;
+mod layers;
 mod manual;
 mod operations;
 mod policy;

@@ -131,7 +131,7 @@ impl Checker {
                 }
             }
             Op::SetYolo(yolo) => {
-                drop(self.yolos.insert(yolo.agent.clone(), self.now() + yolo.lasts.unwrap_or_default()))
+                self.yolos.insert(yolo.agent.clone(), self.now() + yolo.lasts.unwrap_or_default());
             }
             Op::EndSession(end) => {
                 self.grants.retain(|_, grant| grant.until.is_none() || grant.asker.agent != end.agent);

@@ -1,11 +1,11 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use countersign_client::v1::{self, Role};
 use countersign_client::{Client, Config, rpc};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Nats, Port, Process, Run, countersign};
+use crate::{Nats, Port, Process, Run, countersign, other_build};
 
 /// What a broker starts with. Empty text leaves a file to the broker.
 #[derive(Clone, Copy, Default)]
@@ -17,6 +17,8 @@ pub struct Setup<'a> {
     /// Further files for the home.
     pub files: &'a [(&'a str, &'a str)],
     pub env: &'a [(&'a str, &'a str)],
+    /// Another release to serve with.
+    pub program: Option<&'a Path>,
 }
 
 /// A real `countersign serve`, in a home of its own.
@@ -32,6 +34,7 @@ struct Launch {
     folder: TempDir,
     port: Port,
     env: Vec<(String, String)>,
+    program: Option<PathBuf>,
 }
 
 impl Broker {
@@ -72,7 +75,7 @@ impl Broker {
         }
         let nats = setup.nats.map(|nats| ("COUNTERSIGN_NATS_URL".into(), nats.url()));
         let env = setup.env.iter().map(|(name, value)| (name.to_string(), value.to_string())).chain(nats).collect();
-        let launch = Launch { folder, port: Port::reserve(), env };
+        let launch = Launch { folder, port: Port::reserve(), env, program: setup.program.map(Path::to_owned) };
         Self { process: launch.serve().start(), launch, earlier_logs: String::new(), _company: None }
     }
 
@@ -110,6 +113,11 @@ impl Broker {
         self.earlier_logs = self.logs();
         self.process = self.serve().start();
         self.process.says("is listening on").await;
+    }
+
+    /// From its next start. `None` is this build.
+    pub fn install(&mut self, program: Option<&Path>) {
+        self.launch.program = program.map(Path::to_owned);
     }
 
     pub async fn crash_and_restart(&mut self) {
@@ -204,7 +212,8 @@ impl Launch {
     }
 
     fn serve(&self) -> Command {
-        let mut command = countersign(&self.home());
+        let mut command =
+            self.program.as_ref().map_or_else(|| countersign(&self.home()), |other| other_build(other, &self.home()));
         command.args(["serve", "--listen", &self.port.to_string()]).envs(self.env.clone());
         command
     }

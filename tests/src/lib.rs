@@ -25,7 +25,7 @@ pub use self::cluster::Cluster;
 pub use self::disk::SmallDisk;
 pub use self::nats::Nats;
 pub use self::port::Port;
-pub use self::process::{Finished, Process, Run, countersign};
+pub use self::process::{Finished, Process, Run, countersign, other_build};
 pub use self::terminal::Terminal;
 pub use self::wire::Wire;
 

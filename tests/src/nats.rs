@@ -20,8 +20,20 @@ impl Nats {
 
     /// `config` is added to the server's configuration file.
     pub async fn configured(config: &str) -> Self {
+        Self::launch("", config).await
+    }
+
+    /// `size` is its `max_file_store`.
+    pub async fn holding(size: &str) -> Self {
+        Self::launch(&format!("max_file_store: {size}"), "").await
+    }
+
+    async fn launch(limits: &str, config: &str) -> Self {
         let (port, folder) = (Port::reserve(), tempfile::tempdir().unwrap());
-        let config = format!("listen: {port}\njetstream {{ store_dir: {:?} }}\n{config}", folder.path().join("store"));
+        let config = format!(
+            "listen: {port}\njetstream {{\nstore_dir: {:?}\n{limits}\n}}\n{config}",
+            folder.path().join("store")
+        );
         std::fs::write(folder.path().join("nats.conf"), config).unwrap();
         Self { process: launch(&folder).await, port, folder }
     }

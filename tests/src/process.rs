@@ -10,7 +10,12 @@ use crate::{built, eventually, soon};
 /// The binary, or `$COUNTERSIGN_BIN`, with no terminal and none of the developer's own settings.
 pub fn countersign(home: &Path) -> Command {
     let chosen = std::env::var_os("COUNTERSIGN_BIN").map(|path| crate::repository().join(path));
-    let mut command = Command::new(chosen.unwrap_or_else(|| built("countersign")));
+    other_build(&chosen.unwrap_or_else(|| built("countersign")), home)
+}
+
+/// As [`countersign`], for another release.
+pub fn other_build(program: &Path, home: &Path) -> Command {
+    let mut command = Command::new(program);
     let is_setting =
         |name: &str| ["COUNTERSIGN_", "OTEL_", "GEMINI_CLI_IDE_", "TRACEPARENT"].iter().any(|it| name.starts_with(*it));
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {

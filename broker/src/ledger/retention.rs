@@ -43,7 +43,7 @@ impl Ledger<'_, '_> {
         let Some(next) = first_whole(self.tables, self.head, sequence + 1)? else { return Ok(()) };
         self.head.pruned_hash = next.event().and_then(|event| event.previous_hash.try_into().ok()).map(Sha256);
         if tables::REQUESTS.get_if_whole(self.tables, sequence)?.is_none() {
-            tables::CARDS.remove(self.tables, sequence)?;
+            self.erase_request(sequence)?;
         }
         let older = tables::REQUESTS.scan(self.tables, tables::REQUESTS.key(()), None, Order::Ascending)?;
         let older = older.flatten().map(|(_, request)| request).take_while(|request| request.id.number <= sequence);

@@ -122,7 +122,7 @@ nats:
     # A Secret with tls.crt, tls.key and ca.crt; for an outside NATS, only ca.crt. The default is NAME-nats-tls.
     secretName: ""
   # The rest is for the chart's own servers. The image needs a shell.
-  image: {repository: nats, tag: 2.10.27-alpine, digest: ""}
+  image: {repository: nats, tag: 2.11.15-alpine, digest: ""}
   # With `always`, an acknowledged write is on disk. NATS 2.9 lacks the setting, and needs "".
   syncInterval: always
   storage: {size: 10Gi, className: ""}

@@ -56,6 +56,7 @@ pub async fn freeze(Posted(viewer, Why { reason }): Posted<Why>) -> Reply<Redire
 /// The newest freeze that the page showed.
 #[derive(Deserialize)]
 pub struct Shown {
+    #[serde(default)]
     id: String,
 }
 

@@ -75,8 +75,7 @@ async fn a_claim_is_judged_again() {
     let broker = Broker::start("").await;
     let (agent, admin) = (broker.agent(), broker.admin());
     let refusal = async |id: &str, command| agent.claim(id, &shell(command)).await.unwrap_err();
-    let ids =
-        [approved(&broker, "touch a").await, approved(&broker, "mkdir b").await, approved(&broker, "mkdir c").await];
+    let ids = [approved(&broker, "touch a").await, approved(&broker, "mkdir b").await];
 
     broker.apply_policy(&denying("touch")).await;
     let denied = refusal(&ids[0], "touch a").await;
@@ -88,8 +87,9 @@ async fn a_claim_is_judged_again() {
     rpc!(admin, admin.unfreeze, v1::UnfreezeRequest::default()).await.unwrap();
     assert_refused(&agent.request(&ids[1]).await.unwrap(), Cause::Frozen);
 
+    let id = approved(&broker, "mkdir c").await;
     broker.apply_policy("approvers = [\"admin\", \"ana\"]\nquorum = 2").await;
-    assert_eq!(refusal(&ids[2], "mkdir c").await.kind(), RefusalKind::Refused(Cause::Rule));
+    assert_eq!(refusal(&id, "mkdir c").await.kind(), RefusalKind::Refused(Cause::Rule));
 }
 
 #[tokio::test]

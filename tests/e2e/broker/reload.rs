@@ -66,3 +66,24 @@ async fn an_emptied_or_lost_file_drops_no_denial() {
     assert_refused(&broker.agent().ask("ls").await, Cause::Rule);
     assert_eq!(fs::read_to_string(file).unwrap(), denying("ls"));
 }
+
+#[tokio::test]
+async fn an_apply_that_a_crash_cut_short_counts_only_if_it_was_committed() {
+    let (earlier, applied) = (denying("touch"), denying("mkdir"));
+    for is_committed in [false, true] {
+        let mut broker = Broker::start(&earlier).await;
+        if is_committed {
+            broker.apply_policy(&applied).await;
+        }
+        broker.kill().await;
+        let (file, draft) = (broker.home().join("policy.toml"), broker.home().join("policy.toml.applying"));
+        assert!(!draft.exists());
+        std::fs::write(&file, &earlier).unwrap();
+        std::fs::write(&draft, &applied).unwrap();
+
+        broker.revive().await;
+        let (in_force, denied) = if is_committed { (&applied, "mkdir a") } else { (&earlier, "touch a") };
+        assert_refused(&broker.agent().ask(denied).await, Cause::Rule);
+        assert_eq!((&std::fs::read_to_string(file).unwrap(), draft.exists()), (in_force, false));
+    }
+}

@@ -158,10 +158,11 @@ async fn race(number: usize, pair: &[(Client, Client); 2], history: &RefCell<His
         for reply in
             join_all([vote(&pair[0].1, Decision::Approve), vote(&pair[1].1, rival)]).await.into_iter().flatten()
         {
-            history
-                .borrow_mut()
-                .decided
-                .push((id.clone(), reply.request.unwrap().votes[0].decision() == Decision::Approve));
+            let request = reply.request.unwrap();
+            match request.votes.first() {
+                Some(first) => history.borrow_mut().decided.push((id.clone(), first.decision() == Decision::Approve)),
+                None => assert_eq!(request.cause(), v1::Cause::Frozen),
+            }
         }
         let sent = Instant::now();
         for permit in join_all(pair.iter().map(|(agent, _)| agent.claim(&id, &action))).await.into_iter().flatten() {
@@ -171,7 +172,7 @@ async fn race(number: usize, pair: &[(Client, Client); 2], history: &RefCell<His
     }
 }
 
-/// Keeps asking one broker for what rules allow, which it answers without the log.
+/// Keeps asking one broker for what rules allow.
 async fn read(agent: &Client, history: &RefCell<History>) {
     loop {
         read_once(agent, history).await;

@@ -236,6 +236,7 @@ async fn clusters_that_are_founded_at_the_same_point_have_different_names() {
     let (bytes, mut names) = (fs::read(&store).unwrap(), Vec::new());
     for nats in [Nats::start().await, Nats::start().await] {
         fs::write(&store, &bytes).unwrap();
+        fs::remove_file(store.with_extension("journal")).unwrap();
         let mut founder = lone.serve().args(["--cluster", "--nats", &nats.url()]).start();
         founder.says("is listening on").await;
         founder.kill().await;

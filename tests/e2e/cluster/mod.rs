@@ -4,6 +4,7 @@ mod clients;
 mod faults;
 mod founding;
 pub mod history;
+mod room;
 mod serving;
 
 use countersign_tests::{Broker, Cluster, Nats, Setup};

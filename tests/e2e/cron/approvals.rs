@@ -153,3 +153,43 @@ async fn a_freeze_blocks_every_job_and_policy_names_whom_to_tell_if_the_job_does
     assert!(fleet.lines("ticks").is_empty());
     assert_eq!(fleet.notices().await[0].targets, ["person:ana", "webhook:desk"]);
 }
+
+#[tokio::test]
+async fn a_job_whose_grant_is_revoked_before_its_slot_asks_again() {
+    let fleet = Fleet::with("deferring", None, &format!("[jobs.prune]\ncommand = '{ASKS}'")).await;
+    let _runner = fleet.runner("a").await;
+    let id = fleet.run_now("prune").await.request_id;
+    fleet.broker.admin().approve(&id, Scope::Always).await;
+    fleet.broker.admin_cli(&["grants", "revoke", &id]).finish().await.exits(0);
+    let next = fleet.run_now("prune").await;
+    assert_eq!((next.state(), next.request_id == id, fleet.runs()), (Deferred, false, 0));
+}
+
+#[tokio::test]
+async fn a_jobs_variables_shell_and_user_are_part_of_what_is_approved() {
+    let job = |more: &str| format!("[jobs.prune]\ncommand = '{ASKS}'\n{more}");
+    let fleet = Fleet::with("deferring", None, "").await;
+    let (admin, user) = (fleet.broker.admin(), tokio::process::Command::new("id").arg("-un").finish().await.stdout);
+    for (runs, (more, shown)) in [
+        ("", "mktemp"),
+        ("env = { BASH_ENV = '/nowhere/start.sh' }", "It sets BASH_ENV=/nowhere/start.sh"),
+        ("env = { BASH_ENV = '/nowhere/other.sh' }", "It sets BASH_ENV=/nowhere/other.sh"),
+        ("env = { DB_PASSWORD = 'correct horse' }", "It sets DB_PASSWORD="),
+        ("shell = '/bin/bash'", "Its shell is /bin/bash"),
+        (&format!("user = '{}'", user.trim()), "It runs as the user"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        fleet.set_jobs(&job(more));
+        let _runner = fleet.runner("a").await;
+        let slot = fleet.run_now("prune").await;
+        assert_eq!((slot.state(), fleet.runs()), (Deferred, 2 * runs), "{more}");
+        let findings = admin.request(&slot.request_id).await.unwrap().card.unwrap().findings.join("\n");
+        assert!(findings.contains(shown) && !findings.contains("horse") && !findings.contains("correct"), "{findings}");
+        admin.approve(&slot.request_id, Scope::Always).await;
+        for _by_the_approval_and_then_the_grant in 0..2 {
+            assert_eq!(fleet.run_now("prune").await.state(), Succeeded);
+        }
+    }
+}

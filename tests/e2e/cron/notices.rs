@@ -1,8 +1,8 @@
 //! From a run that went wrong, through a real gateway, to an outgoing webhook.
 
 use axum::Json;
-use countersign_client::v1::Role;
-use countersign_tests::{Run, countersign, soon};
+use countersign_client::v1::{EventKind, Role, SlotState};
+use countersign_tests::{Calls, Run, countersign, soon};
 use serde_json::{Value, json};
 
 use super::{ASKS, EVERY_SECOND, Fleet};
@@ -55,4 +55,20 @@ async fn failed_blocked_and_missed_runs_reach_the_jobs_targets() {
         }
     };
     assert_eq!(json!([overdue["data"]["job"], overdue["data"]["outcome"]]), json!(["tick", "no_runner"]));
+}
+
+#[tokio::test]
+async fn a_run_that_hangs_is_told_once_unless_a_timeout_will_end_it() {
+    let job = |name, more| format!("[jobs.{name}]\ncommand = 'sleep 100'\nschedule = '{EVERY_SECOND}'\n{more}\n");
+    let fleet =
+        Fleet::new(&format!("notify = ['webhook:pager']\n{}{}", job("hangs", ""), job("bounded", "timeout = '1h'")))
+            .await;
+    let _runner = fleet.runner("a").await;
+    for name in ["hangs", "bounded"] {
+        fleet.slots_in(name, SlotState::Skipped, 3).await;
+    }
+    let told = fleet.broker.admin().events().await.into_iter().filter(|event| !event.targets.is_empty());
+    let told: Vec<_> =
+        told.map(|event| (event.kind(), [event.session, event.outcome, event.targets.concat()])).collect();
+    assert_eq!(told, [(EventKind::JobOverdue, ["hangs", "still_running", "webhook:pager"].map(String::from))]);
 }

@@ -236,6 +236,7 @@ async fn bodies_that_are_compressed_mislabelled_or_swollen_are_refused() {
     Command::new("gzip").arg(&file).finish().await.exits(0);
     let zipped = std::fs::read(file.with_extension("gz")).unwrap();
     let empty_jobs = [0x12, 0].repeat(2_000_000);
+    const CANCEL: &str = "/countersign.v1.ApprovalService/Cancel";
     let declare = "/countersign.v1.WorkerService/DeclareJobs";
 
     for (path, encoding, body, code) in [
@@ -246,7 +247,8 @@ async fn bodies_that_are_compressed_mislabelled_or_swollen_are_refused() {
         (SUBMIT, "identity", frame(false, ACTION_BYTES, &[0]), Code::InvalidArgument),
         // Groups, each inside the last.
         (SUBMIT, "identity", frame(false, 1 << 20, &vec![0x7b; 1 << 20]), Code::InvalidArgument),
-        (declare, "identity", frame(false, empty_jobs.len(), &empty_jobs), Code::OutOfRange),
+        (CANCEL, "identity", frame(false, empty_jobs.len(), &empty_jobs), Code::OutOfRange),
+        (declare, "identity", frame(false, empty_jobs.len(), &empty_jobs), Code::PermissionDenied),
     ] {
         let headers = [("authorization", bearer.as_str()), ("grpc-encoding", encoding)];
         let status = soon(raw_call(channel.clone(), path, &headers, Body::from(body))).await.unwrap();

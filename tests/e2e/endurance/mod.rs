@@ -1,14 +1,20 @@
-//! What a broker withstands: crashes, bad neighbours, and input at and past its limits.
+//! What a broker withstands: crashes, wrong clocks, full disks, damage, bad neighbours, and input at and past its limits.
 
+#[cfg(target_os = "linux")]
+mod clock;
+mod connections;
+mod damage;
 mod kills;
 #[cfg(target_os = "linux")]
 mod limits;
 mod neighbours;
+#[cfg(target_os = "linux")]
+mod storage;
 
 use axum::body::{Body, Bytes};
 use countersign_client::v1::{self, Decision};
 use countersign_client::{Client, Context};
-use countersign_tests::{Broker, shell, soon};
+use countersign_tests::{Broker, Run, shell, soon};
 use futures_util::{StreamExt, stream};
 use tonic::codegen::{Service, http};
 use tonic::transport::{Channel, Endpoint};
@@ -52,4 +58,28 @@ async fn raw_call(mut channel: Channel, path: &str, headers: &[(&str, &str)], bo
     std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
     let reply = channel.call(request.body(tonic::body::Body::new(body)).unwrap()).await.unwrap();
     tonic::Status::from_header_map(reply.headers())
+}
+
+/// What `doctor` finds under one heading, and its status.
+async fn diagnosis(broker: &Broker, check: &str) -> Vec<(String, String)> {
+    let report = broker.admin_cli(&["doctor", "--json"]).env("HOME", broker.workspace()).finish().await.json();
+    let findings = report.as_array().unwrap().iter().filter(|finding| finding["check"] == check);
+    findings
+        .map(|finding| {
+            (finding["status"].as_str().unwrap().into(), format!("{} {}", finding["detail"], finding["fix"]))
+        })
+        .collect()
+}
+
+async fn assert_diagnosed(broker: &Broker, check: &str, status: &str, words: &str) {
+    let found = diagnosis(broker, check).await;
+    assert!(found.iter().any(|(own, text)| own == status && text.contains(words)), "{found:#?}");
+}
+
+/// The value of the series whose line starts with `name` and has `label`.
+async fn metric(broker: &Broker, name: &str, label: &str) -> f64 {
+    let page = crate::inbox::http().build().unwrap().get(format!("{}/metrics", broker.url())).send().await.unwrap();
+    let page = page.text().await.unwrap();
+    let line = page.lines().find(|line| line.starts_with(name) && line.contains(label));
+    line.unwrap_or_else(|| panic!("{name} is not in {page}")).rsplit(' ').next().unwrap().parse().unwrap()
 }

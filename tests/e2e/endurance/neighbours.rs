@@ -108,7 +108,7 @@ async fn an_agent_that_floods_is_refused_while_others_are_served() {
 }
 
 #[tokio::test]
-async fn unfinished_uploads_use_up_only_their_own_token_s_share() {
+async fn unfinished_uploads_use_up_only_their_own_caller_s_share() {
     let broker = Broker::start("").await;
     let token = broker.new_token("flooder", Role::Agent).await;
     let (channel, bearer) = (endpoint(&broker).connect_lazy(), format!("Bearer {token}"));
@@ -118,7 +118,7 @@ async fn unfinished_uploads_use_up_only_their_own_token_s_share() {
     // 51 of this size fit.
     for _ in 51..100 {
         let status = soon(uploads.next()).await.flatten().unwrap();
-        assert!(status.code() == Code::ResourceExhausted && status.message().contains("this token"), "{status:?}");
+        assert!(status.code() == Code::ResourceExhausted && status.message().contains("this caller"), "{status:?}");
     }
 
     let large = Action::write_file("/nowhere/a", &"a".repeat(64 << 10)).to_wire();
@@ -135,7 +135,7 @@ async fn unfinished_uploads_use_up_only_their_own_token_s_share() {
 async fn refused_requests_leave_only_so_much_of_their_cards() {
     let broker = Broker::start("[[rule]]\ntool = 'wipe'\nverdict = 'deny'").await;
     let (admin, other) = (broker.admin(), broker.new_client("other", Role::Agent).await);
-    let args = nested(64, &["0"; 20_000].join(","));
+    let args = nested(2, &format!("{:?}", countersign_tests::noise(1 << 20)));
     let action = Action::tool("wipe", &args);
     let refuse = async |agent: &Client| {
         let request = admin.request(&agent.ask_for(&action).await.id).await.unwrap();
@@ -151,9 +151,10 @@ async fn refused_requests_leave_only_so_much_of_their_cards() {
             break request;
         }
         kept += whole;
-        assert!(kept <= 16 << 20);
+        // They are counted as they are stored, which is compressed.
+        assert!(kept <= 32 << 20);
     };
-    assert!(kept > 8 << 20);
+    assert!(kept > 16 << 20);
     let card = cut.card.unwrap();
     assert!(card.body == cut.summary && card.findings[0].contains("Only this summary"), "{card:?}");
 

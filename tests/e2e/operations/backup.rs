@@ -115,7 +115,7 @@ async fn a_damaged_backup_changes_nothing_and_only_an_admin_makes_one() {
     }
     broker.revive().await;
     assert_eq!(agent.request(&id).await.unwrap().state(), State::Pending);
-    assert_eq!(broker.home().join("data").read_dir().unwrap().count(), ["lock", "store", "journal"].len());
+    assert_eq!(broker.home().join("data").read_dir().unwrap().count(), ["lock", "store", "journal", "reserve"].len());
 }
 
 #[tokio::test]

@@ -43,7 +43,7 @@ class Stage {
   async serve(address) {
     this.broker = this.cli("serve", "--json", "--listen", address);
     for await (const line of readline.createInterface(this.broker.stdout)) {
-      return ({ url: this.url, inbox: this.link } = JSON.parse(line));
+      return ({ url: this.url } = JSON.parse(line));
     }
     throw new Error("the broker did not start");
   }
@@ -78,7 +78,7 @@ class Stage {
     return (await this.call(this.admin, "GetRequest", { id })).request;
   }
 
-  // A new browser, signed in by the link that `serve` printed or by one made for `token`.
+  // A new browser, signed in by a link that is made for `token`, or else for the admin.
   async signIn({ token, ...device } = DESKTOP) {
     const context = await this.browser.newContext({ locale: "en-GB", timezoneId: "UTC", ...device });
     context.setDefaultTimeout(PATIENCE_MS);
@@ -87,7 +87,7 @@ class Stage {
     context.on("console", (line) => /Content Security/i.test(line.text()) && this.complaints.push(line.text()));
     this.contexts.push(context);
     const page = await context.newPage();
-    await page.goto(token ? `${this.url}/signin?code=${(await this.call(token, "CreateSignIn")).code}` : this.link);
+    await page.goto(`${this.url}/signin?code=${(await this.call(token ?? this.admin, "CreateSignIn")).code}`);
     await page.getByRole("button", { name: "Sign in" }).click();
     await page.waitForURL(`${this.url}/`);
     return page;

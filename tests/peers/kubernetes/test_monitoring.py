@@ -33,6 +33,8 @@ TROUBLES = [
     ({'countersign_cron_runs_total{@, outcome="blocked"}': FIRST_SEEN_LATELY}, ["JobsGoWrong"]),
     ({"countersign_bus_lag_events{@}": "5000x60"}, ["EventsWait"]),
     ({'countersign_commit_duration_seconds_bucket{@, le="0.1"}': "0x60"}, ["SlowCommits"]),
+    ({'countersign_pressure{@, resource="disk"}': "0.9x60"}, ["NearALimit"]),
+    ({"countersign_store_damaged_records{@}": "2x60"}, ["StoreDamaged"]),
 ]
 
 

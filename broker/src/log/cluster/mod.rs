@@ -22,7 +22,7 @@ use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::Stream;
 use async_nats::jetstream::{self, ErrorCode};
 use boot_time::Instant;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 
 use self::applier::Applier;
 pub use self::membership::Membership;
@@ -120,17 +120,19 @@ impl Link {
         let refusals = sender::hear_refusals(self.clone(), inbox.clone(), echo.clone());
         let sender =
             Sender { link: self, me, cluster: membership.cluster, keys, views, echoes, inbox, is_attached, sent: 0 };
-        let applying = spawn_blocking(move || Applier::new(replica, me, echo).run(deliveries));
+        let mut applying = spawn_blocking(move || Applier::new(replica, me, echo).run(deliveries));
         let stopping = queue.stopping.clone();
         let sending = spawn_blocking(move || sender.run(&queue));
 
         // Whichever ends, the reader is dropped, which ends the applier, which ends the sender.
+        let unappliable = |panic: JoinError| StoreError::Unappliable(panic.to_string());
         let ended = tokio::select! {
+            applied = &mut applying => return applied.map_err(unappliable)?,
             read = reader.run() => read,
             () = refusals => Err(ClusterError::CannotSend),
             _ = sending => stopping.is_cancelled().then_some(()).ok_or(ClusterError::CannotSend),
         };
-        applying.await.map_err(|panic| StoreError::Unappliable(panic.to_string()))?.and(ended)
+        applying.await.map_err(unappliable)?.and(ended)
     }
 
     fn stream_name(&self) -> String {

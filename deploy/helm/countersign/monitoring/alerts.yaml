@@ -85,3 +85,16 @@ groups:
         annotations:
           summary: The broker {{ $labels.instance }} takes over 250 ms to commit.
           description: Check its volume.
+      - alert: CountersignNearALimit
+        expr: max by (namespace, resource) (countersign_pressure{job="countersign"}) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A broker is running short of {{ $labels.resource }}, and will refuse agents.
+          description: "`countersign doctor` says who uses it, and what to do."
+      - alert: CountersignStoreDamaged
+        expr: countersign_store_damaged_records{job="countersign"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The store of the broker {{ $labels.instance }} has damaged records.
+          description: Check its volume. Then remove its data, and it joins afresh.
