@@ -36,6 +36,7 @@ async fn cycle(agent: &Client, person: &Client, submit: v1::SubmitRequest) {
     let (decided, _) = tokio::try_join!(wait, vote).unwrap();
     assert_eq!(decided.into_inner().request.unwrap().state(), State::Approved);
 
-    let claim = v1::ClaimRequest { id, action, attempt: format!("{:032x}", rand::random::<u128>()) };
+    let claim =
+        v1::ClaimRequest { id, action, attempt: format!("{:032x}", rand::random::<u128>()), ..Default::default() };
     assert!(agent.claim(claim).await.unwrap().into_inner().permitted);
 }

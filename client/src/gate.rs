@@ -4,10 +4,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use countersign_proto::time::time_until;
-use countersign_proto::v1::{self, Reason, State};
+use countersign_proto::v1::{self, Context, Reason, State};
 use tokio::time::{Instant, timeout};
 
-use crate::{Action, Ask, Client, Deadline, Permit, Refusal, RefusalKind, rpc};
+use crate::config::variable;
+use crate::{Action, Ask, Client, Deadline, Permit, Refusal, RefusalKind, Word, rpc};
 
 /// Allowed past a deadline for the broker's own word on it to arrive.
 const GRACE: Duration = Duration::from_secs(2);
@@ -23,7 +24,10 @@ impl Client {
         let limit = limit.and_then(|limit| Instant::now().checked_add(limit));
         if let Some(Permit { request, attempt, .. }) = ask.continues.as_ref().filter(|it| !it.attempt.is_empty()) {
             // The broker judges a repeated claim afresh. If that fails, only asking anew tells why.
-            match self.claim_until(reach_by(&ask, limit), &request.id, &ask.action, attempt.clone()).await {
+            match self
+                .claim_until(reach_by(&ask, limit), &request.id, &ask.action, ask.submit.context(), attempt.clone())
+                .await
+            {
                 Err(refusal) if refusal.kind() != RefusalKind::Unreachable => {}
                 answer => return answer,
             }
@@ -37,9 +41,11 @@ impl Client {
         }
     }
 
-    /// Spends an approval by presenting its action again.
+    /// Spends an approval by presenting its action again. It is also judged for the context in `$COUNTERSIGN_CONTEXT`.
     pub async fn claim(&self, id: &str, action: &Action) -> Result<Permit, Refusal> {
-        self.claim_until(Deadline::usual(), id, action, new_attempt()).await
+        let named = |word: String| Context::from_word(&word).unwrap_or(Context::Headless);
+        let context = variable("COUNTERSIGN_CONTEXT").map(named).unwrap_or_default();
+        self.claim_until(Deadline::usual(), id, action, context, new_attempt()).await
     }
 
     async fn gate_once(&self, ask: &Ask, limit: Option<Instant>) -> Result<Permit, Refusal> {
@@ -53,7 +59,14 @@ impl Client {
                 if deferred { request.clone() } else { self.wait(ask, request.clone(), cursor, limit).await? };
             match decided.state() {
                 State::Approved => {
-                    self.claim_until(give_up_at(&decided, limit), &decided.id, &ask.action, new_attempt()).await
+                    self.claim_until(
+                        give_up_at(&decided, limit),
+                        &decided.id,
+                        &ask.action,
+                        ask.submit.context(),
+                        new_attempt(),
+                    )
+                    .await
                 }
                 _ => Err(Refusal::of(decided)),
             }
@@ -112,9 +125,11 @@ impl Client {
         deadline: Deadline,
         id: &str,
         action: &Action,
+        context: Context,
         attempt: String,
     ) -> Result<Permit, Refusal> {
-        let claim = v1::ClaimRequest { id: id.into(), action: Some(action.to_wire()), attempt: attempt.clone() };
+        let (action, context) = (Some(action.to_wire()), context.into());
+        let claim = v1::ClaimRequest { id: id.into(), action, attempt: attempt.clone(), context };
         match rpc!(self, approvals.claim, claim, deadline).await {
             Ok(v1::ClaimResponse { permitted: true, request: Some(request), .. })
                 if request.state() == State::Claimed =>

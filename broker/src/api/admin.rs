@@ -92,6 +92,7 @@ impl Api {
             return Err(self.forbid(call, None, error).await);
         }
         let end = EndSession { agent, session: input::required_label("session", &input.session)? };
+        let call = &call.vital_if(end.ends_something(&self.log.view()?.tables)?);
         let Committed { answer: (requests, grants), cursor } = self.commit(call, end).await?;
         Ok(v1::EndSessionResponse {
             requests_cancelled: count(requests),

@@ -1,13 +1,13 @@
 //! What follows an answer: claim, report and cancel.
 
 use countersign_policy::Policy;
-use countersign_proto::v1::{self, Reason, Role};
+use countersign_proto::v1::{self, Context, Reason, Role};
 use prost::Message;
 
 use super::subject::Subject;
 use super::{Api, ApiError, Call, Reply, input, judge, requests, terms};
 use crate::keys::{Sealing, Sha256};
-use crate::ledger::{Asker, Brief, Cancel, Claim, Outcome, Rejection, Report, Request, Ruling};
+use crate::ledger::{Asker, Brief, Cancel, Claim, Outcome, Rejection, Report, Request, Ruling, Stage};
 use crate::log::{Committed, View};
 
 const ATTEMPT_LENGTH_MIN: usize = 16;
@@ -19,22 +19,26 @@ impl Api {
             return Err(ApiError::invalid("`attempt` must be a random text of 16 characters or more"));
         }
         let (bytes, attempt) = (input.encoded_len(), Sha256::of(&[input.attempt.as_bytes()]));
+        let context = input::known("context", input.context)?;
+        let stage = requests::find(&*self.log.view()?, call, id)?.stage;
+        let call = &call.vital_if(matches!(stage, Stage::Approved { .. }));
         let subject = self.in_turn(call, bytes, || self.subject(call, input.action, None)).await?;
         let command = |view: &View, policy: &Policy| {
             let request = requests::find(view, call, id)?;
-            Ok((self.claim_command(call, policy, &subject, &request, attempt)?, ()))
+            Ok((self.claim_command(call, policy, &subject, &request, context, attempt)?, ()))
         };
         let (Committed { answer, cursor }, ()) = self.commit_judged(call, bytes, command).await?;
         Ok(v1::ClaimResponse { permitted: true, request: Some(self.present(&answer)?), cursor: Some(cursor) })
     }
 
-    /// A claim states no context, so it is judged for each in which the request was asked for.
+    /// A claim is judged for the context that it states, and for each in which the request was asked for.
     fn claim_command(
         &self,
         call: &Call,
         policy: &Policy,
         subject: &Subject,
         request: &Request,
+        stated: Context,
         attempt: Sha256,
     ) -> Reply<Claim> {
         let action = subject.digests(&self.keys);
@@ -42,7 +46,9 @@ impl Api {
             return Err(self.action_changed(subject, request)?);
         }
         let (mut rulings, mut grounds) = (Vec::new(), None);
-        for context in std::iter::once(&request.asker.context).chain(&request.joined_from) {
+        let is_new = ![Context::Unspecified, request.asker.context].contains(&stated);
+        let others = request.joined_from.iter().chain(is_new.then_some(&stated));
+        for context in std::iter::once(&request.asker.context).chain(others) {
             let asker = Asker { context: judge::context_of(call, *context), ..request.asker.clone() };
             let judge::Judged { judgement, ruling } = self.judge(call, policy, &subject.action, &asker, false);
             let is_refused = matches!(ruling, Ruling::Refuse(_));
@@ -88,7 +94,7 @@ impl Api {
             let message = "a person may withdraw an approval, and this request is still pending; deny it instead";
             return Err(self.forbid(call, None, ApiError::new(Reason::WrongRole, message)).await);
         }
-        requests::find(&*self.log.view()?, call, id)?;
+        let call = &call.vital_if(requests::find(&*self.log.view()?, call, id)?.stage.state().is_open());
         let Committed { answer, cursor } =
             self.commit(call, Cancel { id, with_grant: !call.caller.is_asker() }).await?;
         Ok(v1::CancelResponse { request: Some(self.present(&answer)?), cursor: Some(cursor) })

@@ -38,7 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::records::read_records;
 pub use self::requests::find as find_request;
-use crate::auth::Call;
+use crate::auth::{Call, Need};
 use crate::keys::Keyring;
 use crate::ledger::{Forbidden, Identity, Operation, Origin, Rejection, RequestId};
 use crate::limits::Budgets;
@@ -102,13 +102,15 @@ impl Api {
     /// Takes room in the queue for a command that carries so many bytes, if the caller's budget and the disk have room.
     /// Only askers wait for the queue: people must get through a flood.
     fn admit(&self, call: &Call, bytes: usize) -> Reply<Ticket> {
-        if !call.rpc.is_vital {
-            self.budgets.admit_bytes(&*self.log.view()?, &call.caller.name, bytes)?;
+        match call.need {
+            Need::StoreAndLog => self.budgets.admit_bytes(&*self.log.view()?, &call.caller.name, bytes)?,
+            Need::Log => self.budgets.admit_to_log()?,
+            Need::Vital => {}
         }
+        let is_vital = call.need == Need::Vital;
         // A claim does not log its action.
-        let room =
-            call.caller.is_asker().then(|| self.log.reserve(if call.rpc.is_vital { 0 } else { bytes })).transpose()?;
-        Ok(Ticket { room, is_vital: call.rpc.is_vital })
+        let room = call.caller.is_asker().then(|| self.log.reserve(if is_vital { 0 } else { bytes })).transpose()?;
+        Ok(Ticket { room, is_vital })
     }
 
     async fn commit_from<O: Operation>(

@@ -23,7 +23,9 @@ impl Api {
     pub async fn get_request(&self, call: &Call, input: v1::GetRequestRequest) -> Reply<v1::GetRequestResponse> {
         let view = self.view_at(input.min_cursor).await?;
         let request = find(&view, call, input::request_id(&input.id)?)?;
-        let card = Some(self.open_card(&view, &request)?.card()?);
+        let bytes = tables::CARDS.get(&view.tables, request.id.number)?.map_or(0, |sealed| sealed.size());
+        let open = || Reply::Ok(self.open_card(&view, &request)?.card()?);
+        let card = Some(self.budgets.turns.run(&call.caller.name, bytes, 0, open).await?);
         Ok(v1::GetRequestResponse {
             request: Some(v1::Request { card, ..self.present(&request)? }),
             cursor: Some(view.head.cursor()),

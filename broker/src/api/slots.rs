@@ -8,6 +8,7 @@ use countersign_proto::v1::{self, Reason, SlotState};
 use super::paging::Page;
 use super::workers::required_lease;
 use super::{Api, ApiError, Call, Reply, input};
+use crate::auth::Need;
 use crate::keys::token_hash;
 use crate::ledger::{Clock, EndSlot, MissSlots, Slot, SlotName, TakeSlot, WallTime, tables};
 use crate::log::Committed;
@@ -33,6 +34,8 @@ impl Api {
             next: next_time(input.next_time)?,
             fallback_targets: self.policy_targets(call)?,
         };
+        let need = if self.is_running(&take.name, &take.holder)? { Need::Log } else { call.need };
+        let call = &Call { need, ..call.clone() };
         let Committed { answer: (held, slot), cursor } = self.commit(call, take).await?;
         Ok(v1::TakeSlotResponse {
             held,
@@ -48,6 +51,7 @@ impl Api {
         }
         let holder = input::required_label("holder", &input.holder)?;
         let (name, next) = (slot_name(call, input.name)?, next_time(input.next_time)?);
+        let call = &call.vital_if(self.is_running(&name, &holder)?);
         let end = EndSlot { name, holder, state, exit_code: input.exit_code, next };
         let Committed { answer, cursor } = self.commit(call, end).await?;
         Ok(v1::EndSlotResponse { slot: Some(self.present_slot(answer)?), cursor: Some(cursor) })
@@ -79,6 +83,10 @@ impl Api {
             Ok(matches.then(|| present(slot, &view.head.clock)))
         })?;
         Ok(v1::ListSlotsResponse { slots, next_page_token, cursor: Some(view.head.cursor()) })
+    }
+
+    fn is_running(&self, name: &SlotName, holder: &str) -> Reply<bool> {
+        Ok(tables::SLOTS.get(&self.log.view()?.tables, name)?.is_some_and(|slot| slot.is_run_by(holder)))
     }
 
     pub(super) fn present_slot(&self, slot: Slot) -> Reply<v1::Slot> {

@@ -27,9 +27,32 @@ pub struct Call {
     pub traceparent: String,
     /// The browser's code or sign-in that stands for the token.
     pub sign_in: Option<Sha256>,
+    pub need: Need,
+}
+
+/// Which room a call's command needs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    StoreAndLog,
+    /// It replaces a record, so the store does not grow.
+    Log,
+    /// It may use the room that is kept for people.
+    Vital,
+}
+
+impl Need {
+    fn of(rpc: &Rpc) -> Self {
+        if rpc.is_vital { Self::Vital } else { Self::StoreAndLog }
+    }
 }
 
 impl Call {
+    /// An asker that repeats a call which ends nothing must not fill the room that is kept for people.
+    pub fn vital_if(&self, ends_something: bool) -> Self {
+        let need = if ends_something || !self.caller.is_asker() { self.need } else { Need::StoreAndLog };
+        Self { need, ..self.clone() }
+    }
+
     /// An agent sees what is its own, and a job's run only what is that job's.
     pub fn sees(&self, agent: &str, session: &str) -> bool {
         self.caller.sees(agent) && self.run.as_ref().is_none_or(|run| run.job == session)
@@ -92,13 +115,21 @@ impl Authenticator {
         let (view, hash, traceparent) = (self.log.view()?, token_hash(secret), String::new());
         if is_jwt(secret) {
             let (caller, site) = self.service_account(&view, secret)?;
-            return Ok(Call { rpc, caller, site, run: None, traceparent, sign_in: None });
+            return Ok(Call { rpc, caller, site, run: None, traceparent, sign_in: None, need: Need::of(rpc) });
         }
         let (Token { hash, name, role, site, run, .. }, sign_in) = match working_token(&view, hash) {
             Ok(token) => (token, None),
             Err(error) => (working_token(&view, sign_in(&view, hash, rpc)?.ok_or(error)?.token)?, Some(hash)),
         };
-        Ok(Call { rpc, caller: Caller { token: hash, name, role, vouched: None }, site, run, traceparent, sign_in })
+        Ok(Call {
+            rpc,
+            caller: Caller { token: hash, name, role, vouched: None },
+            site,
+            run,
+            traceparent,
+            sign_in,
+            need: Need::of(rpc),
+        })
     }
 
     /// The agent that a ServiceAccount token stands for, and the site that it is bound to.

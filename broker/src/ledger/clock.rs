@@ -16,6 +16,8 @@ const GAP_MAX: u64 = 2 * Millis::MINUTE.0;
 const PROBATION_MAX: u64 = Millis::DAY.0;
 /// For this long, a leap ahead is taken to correct a clock that was set back as far.
 const CORRECTION_WITHIN: u64 = 30 * Millis::DAY.0;
+/// A leap that was not measured gives terms their time back only if it is this close to the setback that it undoes.
+const RESTART_MAX: u64 = 10 * Millis::MINUTE.0;
 /// Past this many of either kind, old ones are merged.
 const REMEMBERED_MAX: usize = 64;
 
@@ -55,11 +57,16 @@ struct Setback {
 }
 
 /// Log time that nobody saw pass, up to `at`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 struct Leap {
     at: LogTime,
     doubted: u64,
+    /// Probably false, so retention never counts it.
     refuted: u64,
+    /// The part of `refuted` that is certain enough to lengthen the terms that began before `returned_before`.
+    returned: u64,
+    returned_before: LogTime,
 }
 
 impl Clock {
@@ -88,7 +95,7 @@ impl Clock {
 
     /// The end of a term that began at `start`, moved by the leaps since then that have proved false.
     pub fn true_end(&self, start: LogTime, end: LogTime) -> LogTime {
-        self.leaps_after(start).fold(end, |end, leap| end + Millis(leap.refuted))
+        self.leaps.iter().filter(|leap| start < leap.returned_before).fold(end, |end, leap| end + Millis(leap.returned))
     }
 
     pub fn advance(&mut self, Reading { wall, elapsed }: Reading) -> Option<Jump> {
@@ -101,7 +108,8 @@ impl Clock {
         let (expected, stated) = (before.saturating_add(measured), wall.0.saturating_add(ahead));
         self.now = LogTime(expected.max(stated));
         if measured > GAP_MAX {
-            self.leaps.push(Leap { at: LogTime(expected), doubted: measured, refuted: 0 });
+            let at = LogTime(expected);
+            self.leaps.push(Leap { at, doubted: measured, returned_before: at, ..Leap::default() });
         }
         let jump = match stated.abs_diff(expected) {
             0..=TOLERANCE => None,
@@ -115,15 +123,18 @@ impl Clock {
 
     fn set_back(&mut self, by: u64) -> Jump {
         let mut unexplained = by;
+        // A setback that goes further than the leaps did is a fault of its own, and no proof against them.
+        let is_correction = by <= self.leaps.iter().fold(TOLERANCE, |sum, leap| sum.saturating_add(leap.doubted));
         for leap in self.leaps.iter_mut().rev() {
             let undone = unexplained.min(leap.doubted);
             (leap.doubted, leap.refuted, unexplained) =
                 (leap.doubted - undone, leap.refuted + undone, unexplained - undone);
+            leap.returned += if is_correction { undone } else { 0 };
         }
         // What was recorded just before keeps its date.
         self.now = self.now + Millis(1);
         self.setbacks.push(Setback { at: self.now, by: by + 1, unexplained });
-        Jump { at: self.now, by: 0_i64.saturating_sub_unsigned(by), is_correction: unexplained <= TOLERANCE }
+        Jump { at: self.now, by: 0_i64.saturating_sub_unsigned(by), is_correction }
     }
 
     /// Without a measure, time that passed while no broker ran looks the same, and is no fault.
@@ -133,9 +144,13 @@ impl Clock {
             (by / 2..=by + TOLERANCE).contains(&setback.unexplained) && now.0 - setback.at.0 < by + CORRECTION_WITHIN
         };
         let undone = self.setbacks.last_mut().filter(is_undone);
-        let refuted = undone.map_or(0, |setback| std::mem::take(&mut setback.unexplained).min(by));
+        let (refuted, set_back_at) =
+            undone.map_or((0, now), |setback| (std::mem::take(&mut setback.unexplained).min(by), setback.at));
         if is_measured || refuted > 0 || by > GAP_MAX {
-            self.leaps.push(Leap { at: now, doubted: by - refuted, refuted });
+            // Unmeasured, the setback may have been the correction, and this leap a true time away of the same length.
+            let returned = if is_measured || by - refuted <= RESTART_MAX { refuted } else { 0 };
+            let returned_before = if is_measured { now } else { set_back_at };
+            self.leaps.push(Leap { at: now, doubted: by - refuted, refuted, returned, returned_before });
         }
         (is_measured || refuted > 0).then(|| Jump {
             at: now,
@@ -157,6 +172,7 @@ impl Clock {
             // Doubt moves later and what is refuted moves earlier, so that no term lasts longer for it.
             if let [oldest, next, after, ..] = self.leaps.as_mut_slice() {
                 oldest.refuted += next.refuted;
+                oldest.returned += next.returned;
                 after.doubted += next.doubted;
             }
             self.leaps.remove(1);
@@ -245,6 +261,29 @@ mod tests {
             machine.run(24 * 60);
             assert_eq!(machine.age(), 31 * DAY);
         }
+    }
+
+    #[test]
+    fn time_that_may_truly_have_passed_is_given_back_to_no_term() {
+        const HOUR: i64 = 3_600_000;
+        let has_ended = |machine: &Machine, start: LogTime| {
+            machine.clock.true_end(start, start + Millis(HOUR as u64)) < machine.clock.now
+        };
+        // A fast clock is corrected, and then the broker is off for as long, or for longer.
+        for away in [2 * HOUR, 3 * HOUR] {
+            let mut machine = Machine::new();
+            machine.read(-2 * HOUR, Some(0));
+            machine.run(1);
+            let start = machine.clock.now;
+            machine.read(away, None);
+            assert!(has_ended(&machine, start));
+            assert_eq!(has_ended(&machine, LogTime(START)), away > 2 * HOUR);
+        }
+
+        let mut machine = Machine::new();
+        machine.read(8 * HOUR, None);
+        machine.read(-(YEAR as i64), Some(0));
+        assert!(has_ended(&machine, LogTime(START)));
     }
 
     #[test]

@@ -31,6 +31,9 @@ pub struct Head {
     pub keys: Vec<KeyId>,
     /// Nothing is known of slots up to here, so none of them may run.
     pub slot_horizon: WallTime,
+    /// When the store was last restored. Slots up to then may have run.
+    #[serde(default)]
+    pub restored: WallTime,
     /// The position of the last command to freeze, which is that freeze's id.
     pub last_freeze: u64,
     /// From a restore until the first unfreeze.
@@ -81,7 +84,7 @@ impl BeginEpoch {
         ledger.end_every_yolo()?;
         ledger.end_every_slot()?;
         ledger.suspend_every_token()?;
-        ledger.head.slot_horizon = ledger.wall();
+        (ledger.head.slot_horizon, ledger.head.restored) = (ledger.wall(), ledger.wall());
         Ok(())
     }
 }

@@ -135,7 +135,9 @@ impl Ledger<'_, '_> {
 
     fn note_jump(&mut self, jump: Jump) -> Result<(), StoreError> {
         if jump.is_correction {
-            self.head.slot_horizon = self.head.slot_horizon.min(self.wall());
+            // After a restore, jobs rather wait for up to a day than run twice.
+            let restored = Some(self.head.restored).filter(|restored| *restored <= self.wall() + Millis::DAY);
+            self.head.slot_horizon = self.head.slot_horizon.min(self.wall().max(restored.unwrap_or_default()));
         }
         self.record(Event { subject: format!("{:+}s", jump.by / 1000), ..events::event(EventKind::ClockJumped) })
     }

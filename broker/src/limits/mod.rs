@@ -12,6 +12,7 @@ use std::sync::Arc;
 use countersign_proto::v1::{Pressure, Reason};
 
 pub use self::connections::{Connection, Connections};
+pub use self::turns::Semaphores;
 use self::turns::Turns;
 pub use self::waiters::{Waiter, Waiters};
 use crate::log::{Log, View};

@@ -41,6 +41,14 @@ impl Budgets {
         }
     }
 
+    /// For a small command that stores nothing new.
+    pub fn admit_to_log(&self) -> Reply<()> {
+        match self.log.nats.headroom() {
+            Some((0, error)) => Err(LogError::NatsFull(error).into()),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn storage_pressures(&self, view: &View) -> Reply<Vec<Pressure>> {
         let Usage { name, bytes } = Usage::largest(&view.tables)?;
         let budget = heaviest(&name, size(bytes), size(self.stored_bytes), "limits.stored_bytes_per_agent");

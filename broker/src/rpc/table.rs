@@ -8,8 +8,11 @@ pub struct Rpc {
     pub body: Body,
     /// It can stay open for minutes, so it counts against its caller's waiters.
     pub waits: bool,
-    /// It is taken when its caller's budget is spent or the disk is nearly full.
+    /// It is taken when its caller's budget is spent or the disk is nearly full. An asker's call is so only if it ends
+    /// something, which its handler finds out.
     pub is_vital: bool,
+    /// Its answer can be megabytes, so a caller gets only a few at a time.
+    pub answers_much: bool,
     /// Open to a browser's sign-in. A cookie is easier to lose than a token, so it makes no token, policy or backup.
     pub for_browsers: bool,
     /// Open to the credential of a job's run, which must not start runs or say how its own ended.
@@ -41,17 +44,17 @@ static RPCS: &[Rpc] = &[
     rpc("Report", ASKERS),
     rpc("Cancel", &[Agent, Cron, Person, Admin]).vital().for_browsers(),
     rpc("Vote", &[Person, Admin, Gateway]).vital().for_browsers(),
-    rpc("GetRequest", ANYONE).for_browsers(),
-    rpc("ListRequests", ANYONE).for_browsers(),
+    rpc("GetRequest", ANYONE).answers_much().for_browsers(),
+    rpc("ListRequests", ANYONE).answers_much().for_browsers(),
     rpc("Watch", ANYONE).waits().for_browsers(),
-    rpc("ListEvents", ANYONE),
+    rpc("ListEvents", ANYONE).answers_much(),
     rpc("WhoAmI", ANYONE).for_browsers(),
     // AdminService
-    rpc("ListGrants", ANYONE).for_browsers(),
+    rpc("ListGrants", ANYONE).answers_much().for_browsers(),
     rpc("RevokeGrant", PEOPLE).vital().for_browsers(),
     rpc("SetYolo", PEOPLE).vital(),
     rpc("ResetSession", PEOPLE),
-    rpc("EndSession", &[Agent, Cron, Person, Admin]),
+    rpc("EndSession", &[Agent, Cron, Person, Admin]).vital(),
     rpc("Freeze", PEOPLE).vital().for_browsers(),
     rpc("Unfreeze", &[Admin]).vital().for_browsers(),
     rpc("ApplyPolicy", &[Admin]).carries(Body::Policy).vital(),
@@ -63,7 +66,7 @@ static RPCS: &[Rpc] = &[
     // OperationsService
     rpc("GetStatus", OBSERVERS).for_browsers(),
     rpc("GetOverview", READERS).for_browsers(),
-    rpc("ListRecords", READERS),
+    rpc("ListRecords", READERS).answers_much(),
     rpc("Backup", &[Admin]).waits(),
     rpc("CheckStore", READERS).waits(),
     rpc("CreateSignIn", READERS).vital(),
@@ -76,18 +79,27 @@ static RPCS: &[Rpc] = &[
     rpc("RecordActivity", &[Gateway]).vital(),
     rpc("HoldLease", &[Gateway]).vital(),
     rpc("TakeSlot", &[Cron]).not_for_runs(),
-    rpc("EndSlot", &[Cron]).not_for_runs(),
-    rpc("ListSlots", ANYONE).for_browsers(),
+    rpc("EndSlot", &[Cron]).vital().not_for_runs(),
+    rpc("ListSlots", ANYONE).answers_much().for_browsers(),
     rpc("MissSlots", &[Cron]).not_for_runs(),
     rpc("DeclareJobs", &[Cron]).carries(Body::Jobs).not_for_runs(),
-    rpc("ListJobs", ANYONE).for_browsers(),
+    rpc("ListJobs", ANYONE).answers_much().for_browsers(),
     rpc("TriggerJob", &[Cron, Person, Admin]).not_for_runs(),
     // gRPC reflection
     rpc("ServerReflectionInfo", ANYONE).carries(Body::Stream).waits(),
 ];
 
 const fn rpc(name: &'static str, roles: &'static [Role]) -> Rpc {
-    Rpc { name, roles, body: Body::Plain, waits: false, is_vital: false, for_browsers: false, for_runs: true }
+    Rpc {
+        name,
+        roles,
+        body: Body::Plain,
+        waits: false,
+        is_vital: false,
+        answers_much: false,
+        for_browsers: false,
+        for_runs: true,
+    }
 }
 
 impl Rpc {
@@ -107,6 +119,10 @@ impl Rpc {
 
     const fn vital(self) -> Self {
         Self { is_vital: true, ..self }
+    }
+
+    const fn answers_much(self) -> Self {
+        Self { answers_much: true, ..self }
     }
 
     const fn for_browsers(self) -> Self {

@@ -22,6 +22,7 @@ use tower::{Service, ServiceExt};
 
 use super::body::in_time;
 use super::intake::{Intake, Room};
+use super::replies::{Replies, Turn};
 use super::router::{message_bytes_max, no_such_call, router};
 use super::services::Grpc;
 use crate::api::Api;
@@ -49,6 +50,7 @@ pub struct Guard {
     api: Arc<Api>,
     authenticator: Authenticator,
     intake: Arc<Intake>,
+    replies: Replies,
 }
 
 impl Handler {
@@ -110,7 +112,7 @@ pub(super) async fn require_token(State(guard): State<Arc<Guard>>, request: Requ
 
 impl Guard {
     pub fn new(api: Arc<Api>, authenticator: Authenticator) -> Arc<Self> {
-        Arc::new(Self { intake: Intake::new(message_bytes_max(&api)), api, authenticator })
+        Arc::new(Self { intake: Intake::new(message_bytes_max(&api)), replies: Replies::new(), api, authenticator })
     }
 
     async fn pass<S>(self: Arc<Self>, mut request: Request, mut next: S) -> Result<Response, Infallible>
@@ -119,12 +121,13 @@ impl Guard {
     {
         let Some(rpc) = Rpc::at(request.uri().path()) else { return Ok(no_such_call(request).await) };
         Ok(match self.admit(rpc, &mut request).await {
-            Ok((_room, waiter)) => {
+            Ok((_room, waiter, turn)) => {
                 let response = blame_undecodable(next.ready().await?.call(request).await?.into_response());
                 // A stream goes on waiting after its handler has returned.
-                match waiter {
-                    Some(waiter) => response.map(|body| Body::new(body.inspect_err(move |_| _ = &waiter))),
-                    None => response,
+                match (waiter, turn) {
+                    (Some(waiter), _) => response.map(|body| Body::new(body.inspect_err(move |_| _ = &waiter))),
+                    (None, Some(turn)) => response.map(|body| turn.until_read(body)),
+                    (None, None) => response,
                 }
             }
             Err(error) if is_grpc(&request) => Status::from(error).into_http(),
@@ -136,7 +139,11 @@ impl Guard {
     }
 
     /// The token comes before the body, so a stranger cannot make the broker buffer one.
-    async fn admit(&self, rpc: &'static Rpc, request: &mut Request) -> Reply<(Option<Room>, Option<Waiter>)> {
+    async fn admit(
+        &self,
+        rpc: &'static Rpc,
+        request: &mut Request,
+    ) -> Reply<(Option<Room>, Option<Waiter>, Option<Turn>)> {
         let body = std::mem::take(request.body_mut());
         let (is_json, headers) = (request.uri().path().starts_with("/v1/"), request.headers());
         let call = self.authenticator.authenticate(headers, rpc).await;
@@ -152,8 +159,9 @@ impl Guard {
         let waiter = rpc.waits.then(|| self.api.budgets.waiters.admit(&call.caller.name)).transpose()?;
         let (body, room) = self.intake.read(&call, is_json, headers, body).await?;
         *request.body_mut() = body;
+        let turn = if rpc.answers_much { Some(self.replies.turn(&call.caller.name).await?) } else { None };
         request.extensions_mut().insert(call);
-        Ok((room, waiter))
+        Ok((room, waiter, turn))
     }
 }
 

@@ -5,6 +5,7 @@ mod coalesce;
 mod handler;
 mod intake;
 mod listener;
+mod replies;
 mod router;
 mod services;
 mod spans;

@@ -63,7 +63,8 @@ async fn other_bad_calls_get_the_right_status() {
     }
     assert_eq!(super::state(&agent, &id).await, State::Pending);
 
-    let guessable = v1::ClaimRequest { id, action: Some(shell("touch a").to_wire()), attempt: "1".into() };
+    let guessable =
+        v1::ClaimRequest { id, action: Some(shell("touch a").to_wire()), attempt: "1".into(), ..Default::default() };
     assert_eq!(reason(rpc!(agent, approvals.claim, guessable).await), Reason::Invalid);
     let list = v1::ListRequestsRequest { page_token: "?".into(), ..Default::default() };
     assert_eq!(reason(admin.requests(list).await), Reason::Invalid);
@@ -88,7 +89,7 @@ async fn the_largest_action_is_held_shown_whole_and_claimed() {
         rpc!(admin, approvals.get_request, v1::GetRequestRequest { id: id.clone(), min_cursor: None }, deadline).await;
     assert!(shown.unwrap().request.unwrap().card.unwrap().body.contains("the end"));
     admin.approve(&id, Scope::Once).await;
-    let claim = v1::ClaimRequest { id, action: Some(action.to_wire()), attempt: "a".repeat(16) };
+    let claim = v1::ClaimRequest { id, action: Some(action.to_wire()), attempt: "a".repeat(16), ..Default::default() };
     assert!(rpc!(agent, approvals.claim, claim, deadline).await.unwrap().permitted);
 }
 

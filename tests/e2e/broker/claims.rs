@@ -6,8 +6,12 @@ use futures_util::future::join_all;
 use super::{assert_refused, denying, reason, state};
 
 async fn claim(agent: &Client, id: &str, command: &str, attempt: usize) -> Result<v1::ClaimResponse, Error> {
-    let claim =
-        v1::ClaimRequest { id: id.into(), action: Some(shell(command).to_wire()), attempt: format!("{attempt:032}") };
+    let claim = v1::ClaimRequest {
+        id: id.into(),
+        action: Some(shell(command).to_wire()),
+        attempt: format!("{attempt:032}"),
+        ..Default::default()
+    };
     rpc!(agent, approvals.claim, claim).await
 }
 

@@ -147,7 +147,12 @@ async fn the_winning_claim_can_be_repeated_only_for_a_while() {
     let broker = Broker::start("claim_within = '4s'").await;
     let agent = broker.agent();
     let id = agent.hold("touch a").await;
-    let claim = v1::ClaimRequest { id: id.clone(), action: Some(shell("touch a").to_wire()), attempt: "a".repeat(16) };
+    let claim = v1::ClaimRequest {
+        id: id.clone(),
+        action: Some(shell("touch a").to_wire()),
+        attempt: "a".repeat(16),
+        ..Default::default()
+    };
     broker.admin().approve(&id, Scope::Once).await;
     assert!(rpc!(agent, approvals.claim, claim.clone()).await.unwrap().permitted);
     let refused = eventually("the deadline", async || rpc!(agent, approvals.claim, claim.clone()).await.err()).await;
@@ -187,4 +192,19 @@ async fn the_breaker_is_for_a_conversation_and_whoever_trips_it_is_told() {
     }
     let trips = broker.admin().events().await.into_iter().filter(|event| event.kind() == EventKind::BreakerTripped);
     assert_eq!(trips.map(|event| [event.session, event.actor]).collect::<Vec<_>>(), [["chat-1", "admin"]]);
+}
+
+#[tokio::test]
+async fn a_claim_is_judged_for_the_context_of_its_claimer() {
+    let broker = Broker::start(&two_people(r#"context == "headless""#)).await;
+    let ana = broker.new_client("ana", Role::Person).await;
+    let args = r#"{"command": "helm upgrade shop"}"#;
+    for (context, exit) in [("cli", 0), ("headless", 77)] {
+        let ask = ["ask", "--no-wait", "--context", "chat", "--tool", "shell", "--args", args];
+        broker.cli(&ask).finish().await.exits(75);
+        let id = ana.pending().await.unwrap().remove(0).id;
+        ana.approve(&id, Scope::Once).await;
+        let mut claim = broker.cli(&["claim", &id, "--tool", "shell", "--args", args]);
+        claim.env("COUNTERSIGN_CONTEXT", context).finish().await.exits(exit);
+    }
 }

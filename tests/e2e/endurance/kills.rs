@@ -62,7 +62,12 @@ async fn nothing_acknowledged_is_lost_and_nothing_is_spent_twice() {
 
     let Told { mut history, spent } = told.into_inner();
     let spend_again = async |(id, action): &(String, Action)| {
-        let claim = v1::ClaimRequest { id: id.clone(), action: Some(action.to_wire()), attempt: "again".repeat(4) };
+        let claim = v1::ClaimRequest {
+            id: id.clone(),
+            action: Some(action.to_wire()),
+            attempt: "again".repeat(4),
+            ..Default::default()
+        };
         assert_eq!(rpc!(agent, approvals.claim, claim).await.unwrap_err().reason(), Some(Reason::Spent), "{id}");
     };
     stream::iter(&spent).for_each_concurrent(64, spend_again).await;

@@ -32,7 +32,7 @@ async fn cycle(agent: &Client, person: &Client) {
     let id = soon(agent.approvals().submit(submit)).await.unwrap().into_inner().request.unwrap().id;
     let vote = v1::VoteRequest { id: id.clone(), decision: Decision::Approve.into(), ..Default::default() };
     soon(person.approvals().vote(vote)).await.unwrap();
-    let claim = v1::ClaimRequest { id, action, attempt: "a".repeat(16) };
+    let claim = v1::ClaimRequest { id, action, attempt: "a".repeat(16), ..Default::default() };
     assert!(soon(agent.approvals().claim(claim)).await.unwrap().into_inner().permitted);
 }
 
@@ -52,12 +52,20 @@ fn stalling(start: Bytes) -> Body {
 }
 
 /// A gRPC call that no SDK would make. Answers its status, if it fails at once.
-async fn raw_call(mut channel: Channel, path: &str, headers: &[(&str, &str)], body: Body) -> Option<tonic::Status> {
+async fn raw_call(channel: Channel, path: &str, headers: &[(&str, &str)], body: Body) -> Option<tonic::Status> {
+    tonic::Status::from_header_map(raw_reply(channel, path, headers, body).await.headers())
+}
+
+async fn raw_reply(
+    mut channel: Channel,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: Body,
+) -> http::Response<tonic::body::Body> {
     let request = http::Request::post(path).header("content-type", "application/grpc").header("te", "trailers");
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
-    let reply = channel.call(request.body(tonic::body::Body::new(body)).unwrap()).await.unwrap();
-    tonic::Status::from_header_map(reply.headers())
+    channel.call(request.body(tonic::body::Body::new(body)).unwrap()).await.unwrap()
 }
 
 /// What `doctor` finds under one heading, and its status.

@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tonic::Code;
 
-use super::{SUBMIT, cycle, endpoint, frame, nested, raw_call, stalling};
+use super::{SUBMIT, cycle, endpoint, frame, nested, raw_call, raw_reply, stalling};
 
 /// Each event is about 600 bytes.
 async fn make_events(agent: &Client, count: usize) {
@@ -163,4 +163,47 @@ async fn refused_requests_leave_only_so_much_of_their_cards() {
     assert!(admin.request(&held.id).await.unwrap().card.unwrap().body.len() >= whole);
     assert_eq!(admin.try_approve(&cut.id, v1::Scope::Always).await.unwrap().result(), v1::VoteResult::Lost);
     broker.admin_cli(&["audit", "verify"]).finish().await.exits(0);
+}
+
+#[tokio::test]
+async fn replies_that_are_not_read_hold_up_only_their_own_caller() {
+    let broker = Broker::start("").await;
+    let token = broker.new_token("flooder", Role::Agent).await;
+    let flooder = broker.client(&token);
+    let id = flooder.ask_for(&Action::write_file("/nowhere/a", &"\x7f".repeat(100_000))).await.id;
+    let get = v1::GetRequestRequest { id, min_cursor: None };
+    let narrow = endpoint(&broker).initial_stream_window_size(1024).connect_lazy();
+    let (bearer, message) = (format!("Bearer {token}"), prost::Message::encode_to_vec(&get));
+    let mut unread = Vec::new();
+    for _ in 0..4 {
+        let (path, body) = ("/countersign.v1.ApprovalService/GetRequest", frame(false, message.len(), &message));
+        unread.push(raw_reply(narrow.clone(), path, &[("authorization", &bearer)], body.into()).await);
+    }
+
+    let status = flooder.approvals().get_request(get.clone()).await.unwrap_err();
+    assert!(status.message().contains("has not read"), "{status:?}");
+    cycle(&broker.agent(), &broker.admin()).await;
+    broker.admin().request(&get.id).await.unwrap();
+    drop(unread);
+    flooder.request(&get.id).await.unwrap();
+}
+
+#[tokio::test]
+async fn costly_actions_hold_up_only_their_own_caller() {
+    let rule = |number| format!("[[rule]]\nwrite = 'private-{number}'\nverdict = 'ask'\n");
+    let broker = Broker::start(&(0..1000).map(rule).collect::<String>()).await;
+    let flooder = broker.new_client("flooder", Role::Agent).await;
+    let (costly, answered) = (shell(&"cp $a $b;".repeat(1000)), Cell::new(0));
+    let flood = join_all((0..50).map(async |_| {
+        drop(flooder.try_submit(&costly, |_| {}).await);
+        answered.set(answered.get() + 1);
+    }));
+    let others = async {
+        eventually("the flood", async || (answered.get() > 0).then_some(())).await;
+        cycle(&broker.agent(), &broker.admin()).await;
+    };
+    tokio::select! {
+        () = others => {}
+        _ = flood => panic!("the others had to wait for the whole flood"),
+    }
 }

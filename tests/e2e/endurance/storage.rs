@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 
 use countersign_client::v1::{self, Reason, Role, Scope, State};
 use countersign_client::{Action, Client, Error};
-use countersign_tests::{Broker, Calls, Run, Setup, SmallDisk, eventually, noise, shell};
+use countersign_tests::{Broker, Calls, Run, SESSION, Setup, SmallDisk, eventually, noise, shell};
 
 use super::{assert_diagnosed, cycle, metric};
 
@@ -57,8 +57,14 @@ async fn an_agent_has_a_budget_of_stored_bytes_which_retention_gives_back() {
     let refused = broker.cli(&["run", "--reason", &noise(32_000), "--", "true"]).finish().await;
     refused.exits(77).says("limits.stored_bytes_per_agent");
     cycle(&broker.new_client("other", Role::Agent).await, &admin).await;
-    admin.approve(&open, Scope::Once).await;
+    while agent.try_submit(&shell("ls"), |_| {}).await.is_ok() {}
+    admin.approve(&open, Scope::Session).await;
     assert!(agent.claim(&open, &shell("touch a")).await.is_ok());
+    // Only a call that ends something gets past the limit.
+    let end = v1::EndSessionRequest { session: SESSION.into(), ..Default::default() };
+    assert_eq!(agent.admin().end_session(end.clone()).await.unwrap().into_inner().grants_revoked, 1);
+    assert!(agent.admin().end_session(end).await.is_err());
+    assert!(agent.approvals().cancel(v1::CancelRequest { id: open }).await.is_err());
 
     broker.kill().await;
     std::fs::write(broker.home().join("countersign.toml"), format!("retention = '1s'\n{budget}")).unwrap();

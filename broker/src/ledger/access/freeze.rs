@@ -31,14 +31,7 @@ impl Freeze {
     /// Answers the freeze's id.
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<u64> {
         self.record(ledger)?;
-        if !ledger.is_version_1() {
-            for number in tables::OPEN.all(ledger.tables, ())? {
-                let mut request = ledger.request_numbered(number)?;
-                if request.stage.state().is_open() {
-                    ledger.advance_as_caller(&mut request, Stage::Refused(Cause::Frozen))?;
-                }
-            }
-        }
+        ledger.refuse_all_that_is_open()?;
         Ok(ledger.head.last_freeze)
     }
 
@@ -72,6 +65,10 @@ impl Unfreeze {
             return Err(Rejection::FrozenAgain.into());
         }
         ledger.head.is_recovering = false;
+        // The freeze may be from a release that left requests open.
+        if ledger.head.is_frozen() {
+            ledger.refuse_all_that_is_open()?;
+        }
         if !std::mem::take(&mut ledger.head.freezes).is_empty() {
             ledger.append(ledger.freeze_event(EventKind::Unfrozen), None)?;
         }
@@ -80,6 +77,19 @@ impl Unfreeze {
 }
 
 impl Ledger<'_, '_> {
+    fn refuse_all_that_is_open(&mut self) -> Result<(), StoreError> {
+        if self.is_version_1() {
+            return Ok(());
+        }
+        for number in tables::OPEN.all(self.tables, ())? {
+            let mut request = self.request_numbered(number)?;
+            if request.stage.state().is_open() {
+                self.advance_as_caller(&mut request, Stage::Refused(Cause::Frozen))?;
+            }
+        }
+        Ok(())
+    }
+
     fn freeze_event(&self, kind: EventKind) -> Event {
         let subject = if self.is_version_1() { String::new() } else { self.head.last_freeze.to_string() };
         Event { actor: self.actor(), subject, ..event(kind) }

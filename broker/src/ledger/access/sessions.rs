@@ -7,7 +7,7 @@ use crate::keys::{Digest, Digests};
 use crate::ledger::events::event;
 use crate::ledger::tick::Due;
 use crate::ledger::{Applied, Ledger, LogTime, Millis, Rejection, Request, Stage, tables};
-use crate::store::StoreError;
+use crate::store::{Read, StoreError};
 
 /// A broker that is cut off can log a command long after its call failed. A yolo that is older than this is void.
 const LATE_MAX: Millis = Millis(60_000);
@@ -172,6 +172,13 @@ pub struct EndSession {
 }
 
 impl EndSession {
+    pub fn ends_something(&self, tables: &impl Read) -> Result<bool, StoreError> {
+        let key = (&self.agent, &self.session);
+        Ok(tables::SESSIONS.get(tables, key)?.is_some_and(|session| session.yolo.is_some())
+            || !tables::GRANT_REACH.first(tables, key, 1)?.is_empty()
+            || !tables::REJOIN.first(tables, key, 1)?.is_empty())
+    }
+
     /// Answers how many requests were cancelled, and how many grants revoked.
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<(usize, usize)> {
         let key = (&self.agent, &self.session);

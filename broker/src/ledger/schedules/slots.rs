@@ -86,7 +86,7 @@ impl Slot {
         matches!(self.state, SlotState::Queued | SlotState::Running)
     }
 
-    fn is_run_by(&self, holder: &str) -> bool {
+    pub fn is_run_by(&self, holder: &str) -> bool {
         self.state == SlotState::Running && self.holder == holder
     }
 
