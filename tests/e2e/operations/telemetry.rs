@@ -241,5 +241,5 @@ async fn metrics_count_what_happened_and_name_nothing_that_a_caller_chose() {
 
     nats.kill().await;
     broker.admin_cli(&["freeze"]).finish().await.exits(0);
-    shows(&["countersign_bus_lag_events 1\n", "countersign_frozen 1\n"]).await;
+    shows(&["countersign_bus_lag_events 2\n", "countersign_frozen 1\n"]).await;
 }

@@ -65,10 +65,6 @@ impl Unfreeze {
             return Err(Rejection::FrozenAgain.into());
         }
         ledger.head.is_recovering = false;
-        // The freeze may be from a release that left requests open.
-        if ledger.head.is_frozen() {
-            ledger.refuse_all_that_is_open()?;
-        }
         if !std::mem::take(&mut ledger.head.freezes).is_empty() {
             ledger.append(ledger.freeze_event(EventKind::Unfrozen), None)?;
         }
