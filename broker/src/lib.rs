@@ -18,6 +18,7 @@ mod settings;
 pub mod store;
 pub mod telemetry;
 mod transport;
+pub mod wire;
 
 pub use self::home::HomeError;
 pub use self::serve::{Broker, ServeError};

@@ -162,7 +162,9 @@ impl Broker {
         }
         home.announce(listener.url(), &log.disk)?;
         let folder = home.folder().to_string_lossy().into_owned();
-        log.current().await?;
+        if let Err(error) = log.current().await {
+            return writer.stop().await.and(Err(error.into()));
+        }
         let (authenticator, stopping) =
             (Authenticator { log: log.clone(), service_accounts }, CancellationToken::new());
         let api = Arc::new(Api {

@@ -35,7 +35,8 @@ impl Prompt {
         print(format_args!("\n{}", card::render(request)))?;
 
         let scopes = request.scopes().map(Word::word);
-        let words: Vec<String> = scopes.chain(["deny", "next", "quit"].map(String::from)).collect();
+        let wider = request.card.as_ref().and_then(|card| card.similar.as_ref()).map(|_| "wider".to_owned());
+        let words: Vec<String> = scopes.chain(wider).chain(["deny", "next", "quit"].map(String::from)).collect();
         let choices: Vec<_> =
             words.iter().map(|word| format!("[{}]{}", style(&word[..1]).bold(), &word[1..])).collect();
         loop {
@@ -52,6 +53,11 @@ impl Prompt {
                 Some("deny") => {
                     vote.set_decision(Decision::Deny);
                     vote.reason = self.read("Reason, if any: ").await?.unwrap_or_default();
+                }
+                Some("wider") => {
+                    vote.set_decision(Decision::Approve);
+                    vote.set_scope(request.scopes().max().unwrap_or(Scope::Once));
+                    vote.similar = true;
                 }
                 Some(scope) => {
                     vote.set_decision(Decision::Approve);

@@ -4,7 +4,7 @@ use countersign_proto::v1;
 use serde_json::json;
 
 use crate::config::variable;
-use crate::links;
+use crate::observe::resolve;
 
 /// What an agent means to do. Unless told otherwise it is done here: on this host, in the current
 /// directory and project, as this user.
@@ -18,6 +18,7 @@ pub struct Action {
     home: Option<PathBuf>,
     site: Option<String>,
     environment: Option<v1::Environment>,
+    pub(crate) observes: bool,
 }
 
 impl Action {
@@ -32,6 +33,7 @@ impl Action {
             home: None,
             site: None,
             environment: None,
+            observes: true,
         }
     }
 
@@ -85,20 +87,20 @@ impl Action {
         Self { environment: Some(environment), ..self }
     }
 
-    /// The action as it would happen now, with its symbolic links followed.
+    /// For an action that runs on another disk, as in a container. Policy then judges its paths as written.
+    pub fn unobserved(self) -> Self {
+        Self { observes: false, ..self }
+    }
+
+    /// The action as it would happen now. It has no observations, which `gate` and `claim` add.
     pub fn to_wire(&self) -> v1::Action {
-        let real =
-            |path: Option<&Path>| Some(links::resolve(&std::path::absolute(path.unwrap_or(Path::new("."))).ok()?));
+        let real = |path: Option<&Path>| Some(resolve(&std::path::absolute(path.unwrap_or(Path::new("."))).ok()?));
         let cwd = real(self.cwd.as_deref());
         let project = self.project.clone().or_else(|| variable("COUNTERSIGN_PROJECT").map(PathBuf::from));
         // The broker would take an empty project to be `cwd`, and the root is no workspace.
         let project = if project == self.cwd { cwd.clone() } else { real(project.as_deref()).or(Some("/".into())) };
-        let home = self
-            .home
-            .clone()
-            .or_else(dirs::home_dir)
-            .filter(|home| home.is_absolute())
-            .map(|home| links::resolve(&home));
+        let home =
+            self.home.clone().or_else(dirs::home_dir).filter(|home| home.is_absolute()).map(|home| resolve(&home));
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         // Two names that are not UTF-8 would become one. The broker refuses what this puts in their place.
         let text =
@@ -107,12 +109,12 @@ impl Action {
             tool: self.tool.clone(),
             args: self.args.clone(),
             site: self.site.clone().or_else(|| variable("COUNTERSIGN_SITE")).unwrap_or_else(host),
-            links: links::of(&self.tool, &self.args, cwd.as_deref(), home.as_deref()),
             project: text(project),
             other_projects: self.other_projects.iter().map(|other| text(real(Some(other.as_path())))).collect(),
             cwd: text(cwd),
             home: text(home),
             environment: self.environment.clone(),
+            ..v1::Action::default()
         }
     }
 }

@@ -8,7 +8,8 @@ use countersign_proto::v1::{self, Context, Reason, State};
 use tokio::time::{Instant, timeout};
 
 use crate::config::variable;
-use crate::{Action, Ask, Client, Deadline, Permit, Refusal, RefusalKind, Word, rpc};
+use crate::observe::{self, ROUNDS_MAX};
+use crate::{Action, Ask, Client, Deadline, Error, Permit, Refusal, RefusalKind, Word, rpc};
 
 /// Allowed past a deadline for the broker's own word on it to arrive.
 const GRACE: Duration = Duration::from_secs(2);
@@ -49,7 +50,7 @@ impl Client {
     }
 
     async fn gate_once(&self, ask: &Ask, limit: Option<Instant>) -> Result<Permit, Refusal> {
-        let v1::SubmitResponse { permitted, request, deferred, cursor } = self.submit(ask, limit).await?;
+        let v1::SubmitResponse { permitted, request, deferred, cursor, .. } = self.submit(ask, limit).await?;
         let request = request.unwrap_or_default();
         if permitted && request.state() == State::Allowed && !ask.cancellation.is_cancelled() {
             return Ok(Permit { client: self.clone(), request, attempt: String::new() });
@@ -78,17 +79,25 @@ impl Client {
     }
 
     async fn submit(&self, ask: &Ask, limit: Option<Instant>) -> Result<v1::SubmitResponse, Refusal> {
-        let mut submit = v1::SubmitRequest { action: Some(ask.action.to_wire()), ..ask.submit.clone() };
-        if submit.idempotency_key.is_empty() {
-            submit.idempotency_key = uuid::Uuid::now_v7().to_string();
+        let key = Some(ask.submit.idempotency_key.clone()).filter(|key| !key.is_empty());
+        let key = key.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let mut action = observing(&ask.action);
+        for _ in 0..ROUNDS_MAX {
+            let submit =
+                v1::SubmitRequest { action: Some(action.clone()), idempotency_key: key.clone(), ..ask.submit.clone() };
+            let mut submitting = pin!(rpc!(self, approvals.submit, submit, reach_by(ask, limit)));
+            let submitted = match ask.cancellation.run_until_cancelled(&mut submitting).await {
+                Some(submitted) => submitted?,
+                // It may be on its way, and only its answer tells which request to withdraw.
+                None => timeout(GRACE, submitting).await.ok().and_then(Result::ok).ok_or_else(Refusal::withdrawn)?,
+            };
+            if submitted.looks.is_empty() {
+                return Ok(submitted);
+            }
+            let looking = ask.cancellation.run_until_cancelled(observe::in_time(submitted.looks));
+            action.observations.extend(looking.await.ok_or_else(Refusal::withdrawn)?);
         }
-        let deadline = reach_by(ask, limit);
-        let mut submitting = pin!(rpc!(self, approvals.submit, submit, deadline));
-        match ask.cancellation.run_until_cancelled(&mut submitting).await {
-            Some(submitted) => Ok(submitted?),
-            // It may be on its way, and only its answer tells which request to withdraw.
-            None => timeout(GRACE, submitting).await.ok().and_then(Result::ok).ok_or_else(Refusal::withdrawn),
-        }
+        Err(too_many_rounds().into())
     }
 
     /// Returns a pending request only at `limit`.
@@ -128,9 +137,20 @@ impl Client {
         context: Context,
         attempt: String,
     ) -> Result<Permit, Refusal> {
-        let (action, context) = (Some(action.to_wire()), context.into());
-        let claim = v1::ClaimRequest { id: id.into(), action, attempt: attempt.clone(), context };
-        match rpc!(self, approvals.claim, claim, deadline).await {
+        let claiming = async {
+            let mut action = observing(action);
+            for _ in 0..ROUNDS_MAX {
+                let (action_now, context) = (Some(action.clone()), context.into());
+                let claim = v1::ClaimRequest { id: id.into(), action: action_now, attempt: attempt.clone(), context };
+                let claimed = rpc!(self, approvals.claim, claim, deadline).await?;
+                if claimed.looks.is_empty() {
+                    return Ok(claimed);
+                }
+                action.observations.extend(observe::in_time(claimed.looks).await);
+            }
+            Err(too_many_rounds())
+        };
+        match claiming.await {
             Ok(v1::ClaimResponse { permitted: true, request: Some(request), .. })
                 if request.state() == State::Claimed =>
             {
@@ -153,6 +173,15 @@ impl Client {
             _ => Refusal::withdrawn(),
         }
     }
+}
+
+fn observing(action: &Action) -> v1::Action {
+    v1::Action { observes: action.observes, ..action.to_wire() }
+}
+
+fn too_many_rounds() -> Error {
+    let message = format!("its paths raise more than {ROUNDS_MAX} rounds of questions about the disk");
+    Error::Rejected { reason: Reason::TooLarge, message }
 }
 
 fn new_attempt() -> String {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::Schedule;
+use crate::process::PATH;
 use crate::schedule::zone;
 use crate::values::{Command, Shell, Text, Variable};
 
@@ -12,6 +13,10 @@ const NAME_BYTES_MAX: usize = 48;
 /// Programs that only set the scene, and would make a poor name for a job.
 const PRELUDES: [&str; 8] = ["cd", "test", "[", "sleep", "command", ".", "source", "export"];
 const WRAPPERS: [&str; 9] = ["sh", "bash", "env", "nice", "exec", "python", "python3", "php", "perl"];
+/// Other programs that are given a command, and that this host may lack.
+const RUNNERS: [&str; 9] = ["chronic", "cronic", "run-one", "runitor", "node", "npm", "ruby", "zsh", "sudo"];
+const SERVICE_ACCOUNTS: [&str; 8] =
+    ["root", "www-data", "apache", "nobody", "postgres", "ubuntu", "ec2-user", "jenkins"];
 
 pub struct Options<'a> {
     /// Each job's line has a user after its schedule, as in `/etc/crontab`.
@@ -126,30 +131,25 @@ impl Reader {
         rest = rest.strip_prefix('-').unwrap_or(rest);
         let count = if rest.starts_with('@') { 1 } else { 5 };
         let fields: Vec<_> = (0..count).map(|_| next_word(&mut rest)).collect();
-        let expression = match fields.as_slice() {
-            [event] if event.eq_ignore_ascii_case("@reboot") => {
-                return Err(Problem::NoCounterpart("@reboot is not a time; start it from the service manager"));
-            }
-            // Classic cron wants both days to match if either starts with a star. `+` says so here.
-            [minute, hour, day, month, weekday]
-                if ![day, weekday].contains(&&"*") && (day.starts_with('*') || weekday.starts_with('*')) =>
-            {
-                format!("{minute} {hour} {day} {month} +{weekday}")
-            }
-            _ => fields.join(" "),
-        };
-        let schedule = Schedule::new(&expression, &self.time_zone)?;
+        if fields.first().is_some_and(|event| event.eq_ignore_ascii_case("@reboot")) {
+            return Err(Problem::NoCounterpart("@reboot is not a time; start it from the service manager"));
+        }
+        let schedule = Schedule::new(&fields.join(" "), &self.time_zone)?;
         let user = self.has_users.then(|| next_word(&mut rest).to_owned());
         // Cron's own options, for no mail and no log line.
         while ["-n", "-q"].contains(&next_word(&mut { rest })) {
             next_word(&mut rest);
         }
         match next_word(&mut { rest }) {
-            "root" if !self.has_users => return Err("this line seems to name a user; import it with --system".into()),
+            _ if !self.has_users && self.starts_with_user(rest) => {
+                return Err(
+                    "this line seems to name a user; import it with --system, or give its program's full path".into()
+                );
+            }
             word if word.starts_with(['*', '?']) => return Err("a crontab's schedule has five fields, not six".into()),
             _ => {}
         }
-        let command = Command::try_from(with_input(rest))?.0;
+        let command = Command::try_from(with_input(rest)?)?.0;
         Ok(Imported {
             shell: self.shell.clone().map(Shell::try_from).transpose()?.map(|shell| shell.0),
             name: self.unused_name(&name_for(rest)),
@@ -161,6 +161,20 @@ impl Reader {
             env: self.env.clone(),
             comments: std::mem::take(&mut self.comments),
         })
+    }
+
+    /// The crontab may be another host's, so a name can be a user's without an account here.
+    fn starts_with_user(&self, mut command: &str) -> bool {
+        let (name, next) = (next_word(&mut command), next_word(&mut command));
+        let folders = self.env.get("PATH").map_or(PATH, String::as_str);
+        let is_program = [&PRELUDES[..], &WRAPPERS, &RUNNERS].concat().contains(&name)
+            || std::env::split_paths(folders).any(|folder| folder.join(name).is_file());
+        let is_account = SERVICE_ACCOUNTS.contains(&name) || uzers::get_user_by_name(name).is_some();
+        let starts_a_command = [&PRELUDES[..], &WRAPPERS].concat().contains(&next) && next != "." && next != "export"
+            || next.contains("bin/")
+            || (next.starts_with('/') && next.ends_with(".sh"));
+        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        is_name && !is_program && !next.is_empty() && (is_account || starts_a_command)
     }
 
     fn unused_name(&mut self, wished: &str) -> String {
@@ -186,7 +200,7 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
 
 /// In a crontab the first `%` starts the command's input, each later one ends a line of it, and `\%`
 /// is a percent sign. The input becomes a here-document, so that policy judges it too.
-fn with_input(text: &str) -> String {
+fn with_input(text: &str) -> Result<String, &'static str> {
     let (mut whole, mut characters) = (String::new(), text.chars());
     while let Some(character) = characters.next() {
         match character {
@@ -198,12 +212,35 @@ fn with_input(text: &str) -> String {
             _ => whole.push(character),
         }
     }
-    let Some((command, input)) = whole.split_once('\n') else { return whole };
+    let Some((command, input)) = whole.split_once('\n') else { return Ok(whole) };
+    if is_cut_short(command) {
+        return Err(
+            "cron ends a command at the first `%`, here inside quotes or brackets; write `\\%` for a percent sign",
+        );
+    }
     let mut end = "END".to_owned();
     while input.lines().any(|line| line == end) {
         end.push('_');
     }
-    format!("{{ {command}\n}} <<'{end}'\n{}\n{end}", input.strip_suffix('\n').unwrap_or(input))
+    Ok(format!("{{ {command}\n}} <<'{end}'\n{}\n{end}", input.strip_suffix('\n').unwrap_or(input)))
+}
+
+/// Whether a quote or a bracket is still open at the end.
+fn is_cut_short(command: &str) -> bool {
+    let (mut open, mut characters) = (Vec::new(), command.chars());
+    while let Some(character) = characters.next() {
+        match (open.last(), character) {
+            (Some(closer), _) if *closer == character => drop(open.pop()),
+            (Some('\''), _) => {}
+            (_, '\\') => drop(characters.next()),
+            (Some('"'), _) => {}
+            (_, '\'' | '"' | '`') => open.push(character),
+            (_, '(') => open.push(')'),
+            (_, '{') => open.push('}'),
+            _ => {}
+        }
+    }
+    !open.is_empty()
 }
 
 /// After the first program that does the job's work.

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use countersign_client::unseen_cause;
 use countersign_client::v1::Overlap;
 use serde::Deserialize;
 use toml::Spanned;
@@ -125,8 +126,11 @@ impl Jobs {
             let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
             JobsError::Invalid { path: path.into(), line, message }
         };
-        let file: File = toml::from_str(text)
-            .map_err(|error| invalid(error.span().unwrap_or_default().start, error.message().into()))?;
+        let file: File = toml::from_str(text).map_err(|error| {
+            let offset = error.span().unwrap_or_default().start;
+            let cause = unseen_cause(text, offset).map(|cause| format!("; {cause}"));
+            invalid(offset, format!("{}{}", error.message(), cause.unwrap_or_default()))
+        })?;
         let mut folder = std::path::absolute(path).map_err(|error| JobsError::Read(path.into(), error))?;
         folder.pop();
         let (mut jobs, mut declared_bytes) = (Vec::new(), 0);

@@ -19,7 +19,7 @@ use uzers::os::unix::UserExt;
 
 use crate::{Job, jobs, output};
 
-const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 /// A process that left the group can hold the output open for ever.
 const OUTPUT_ENDS_WITHIN: Duration = Duration::from_secs(2);
 const LOOK_AT_GROUP_EVERY: Duration = Duration::from_millis(20);

@@ -40,7 +40,7 @@ impl Schedule {
         let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
         // As in classic cron, `30 2,14 * * *` runs twice a day even when the clocks change.
         let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        let cron = parser.parse(&expression).map_err(|error| invalid(&error.to_string()))?;
+        let cron = parser.parse(&with_classic_days(&expression)).map_err(|error| invalid(&error.to_string()))?;
         let schedule = Self { expression, cron, zone: zone(time_zone)? };
         schedule.after(SystemTime::UNIX_EPOCH).ok_or_else(|| invalid("no date ever matches it"))?;
         Ok(schedule)
@@ -88,6 +88,20 @@ impl Schedule {
         let second = Timestamp::try_from(time).ok()?.as_second();
         Some(Timestamp::from_second(second).ok()?.to_zoned_datetime(self.zone.clone()))
     }
+}
+
+/// Classic cron wants both days to match if either starts with a star, and else one of them. `+` asks for both.
+fn with_classic_days(expression: &str) -> String {
+    let mut fields: Vec<String> = expression.split(' ').map(Into::into).collect();
+    let day_at = if fields.len() > 5 { 3 } else { 2 };
+    if let Some([day, _, weekday, ..]) = fields.get_mut(day_at..)
+        && [&day, &weekday].iter().all(|field| !["*", "?"].contains(&field.as_str()))
+        && (day.starts_with('*') || weekday.starts_with('*'))
+        && !weekday.starts_with('+')
+    {
+        weekday.insert(0, '+');
+    }
+    fields.join(" ")
 }
 
 fn instant(local: &ZonedDateTime) -> Option<SystemTime> {

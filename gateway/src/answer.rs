@@ -33,7 +33,7 @@ impl Worker {
         answer.unwrap_or_else(|error| match error.reason() {
             Some(Reason::NotAVoter) => may_not_vote(&from),
             Some(Reason::NotFound) => private("No request has that id."),
-            Some(Reason::ScopeNotOffered) => private("Policy does not offer that scope for this request."),
+            Some(Reason::ScopeNotOffered) => private("Policy does not offer that grant for this request."),
             Some(Reason::TooLarge | Reason::Invalid) => told("That did not count.", "Why", &error.to_string()),
             reason => {
                 tracing::warn!(platform = from.platform, "an answer from chat was not confirmed: {error}");
@@ -51,7 +51,7 @@ impl Worker {
     ) -> Result<Answer, Error> {
         let request = self.client.request(&button.request).await?;
         let (decision, scope) = match button.verb {
-            Verb::Allow(scope) => (Decision::Approve, scope),
+            Verb::Allow(scope) | Verb::AllowSimilar(scope) => (Decision::Approve, scope),
             Verb::Deny => (Decision::Deny, Scope::Unspecified),
             Verb::Explain => {
                 if !is_voter(&request, &self.person(from).await?) {
@@ -70,6 +70,7 @@ impl Worker {
             scope: scope.into(),
             reason,
             identity: Some(from.clone()),
+            similar: matches!(button.verb, Verb::AllowSimilar(_)),
         };
         let response = rpc!(self.client.clone().in_trace(&request.traceparent), approvals.vote, vote).await?;
         self.follow_up(from, &request.id, card);
@@ -119,8 +120,8 @@ impl Worker {
             Command::Pending => return self.pending(from).await,
             Command::Help => return Ok(usage("These are the commands.", from)),
             Command::Malformed => return Ok(usage("That was not understood, and did not count.", from)),
-            Command::Approve { id: Some(id), scope } => (Some(id.to_owned()), Verb::Allow(scope), ""),
-            Command::Approve { id: None, scope } => (self.shown_by(from, replies_to).await?, Verb::Allow(scope), ""),
+            Command::Approve { id: Some(id), verb } => (Some(id.to_owned()), verb, ""),
+            Command::Approve { id: None, verb } => (self.shown_by(from, replies_to).await?, verb, ""),
             Command::Deny { words } => {
                 let (first, rest) = command::first_word(words);
                 match self.shown_by(from, replies_to).await? {

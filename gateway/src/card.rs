@@ -49,7 +49,11 @@ impl Card<'_> {
         };
         Message {
             title: format!("{} · {}", headline(request), request.id),
-            buttons: if is_pending { buttons(&request.id, request.scopes()) } else { Vec::new() },
+            buttons: if is_pending {
+                buttons(&request.id, request.scopes(), self.similar().is_some())
+            } else {
+                Vec::new()
+            },
             key: key_of(&[&request.id, place, &revision(request)]),
             event: (kind, data(request)),
             block,
@@ -81,6 +85,11 @@ impl Card<'_> {
 
     fn body(&self) -> &str {
         self.request.card.as_ref().map_or(&self.request.summary, |card| &card.body)
+    }
+
+    /// A grant that the card could not state in full is not offered here.
+    fn similar(&self) -> Option<&str> {
+        self.request.card.as_ref()?.similar.as_deref().filter(|words| size(words) <= PROSE_ROOM)
     }
 
     fn cut_to(&self) -> Option<usize> {
@@ -117,6 +126,7 @@ impl Card<'_> {
             facts.push(("Findings", line(&card.findings.join("; "), PROSE_ROOM)));
             if request.scopes().any(|scope| scope > Scope::Once) {
                 facts.push(("A grant covers", line(&card.reach, PROSE_ROOM)));
+                facts.extend(self.similar().map(|words| ("Similar", words.to_owned())));
             }
         }
         let rules = if request.rules.is_empty() { "none allows it".into() } else { request.rules.join(", ") };
@@ -127,9 +137,12 @@ impl Card<'_> {
     }
 }
 
-pub fn buttons(id: &str, scopes: impl Iterator<Item = Scope>) -> Vec<Button> {
-    let allow = scopes.filter(|scope| *scope != Scope::Unspecified).map(Verb::Allow);
-    allow.chain([Verb::Deny, Verb::Explain]).map(|verb| Button { verb, request: id.into() }).collect()
+/// With `similar`, one more button takes that grant, at the widest scope.
+pub fn buttons(id: &str, scopes: impl Iterator<Item = Scope>, similar: bool) -> Vec<Button> {
+    let scopes: Vec<_> = scopes.filter(|scope| *scope != Scope::Unspecified).collect();
+    let wider = scopes.iter().copied().max().filter(|_| similar).map(Verb::AllowSimilar);
+    let verbs = scopes.into_iter().map(Verb::Allow).chain(wider).chain([Verb::Deny, Verb::Explain]);
+    verbs.map(|verb| Button { verb, request: id.into() }).collect()
 }
 
 /// For the person whose denial has stopped a session's cards.
@@ -203,6 +216,7 @@ fn voters(request: &Request, decision: Decision) -> String {
     let voter = |vote: &Vote| match (vote.scope(), vote.reason.as_str()) {
         (Scope::Unspecified, "") => vote.person.clone(),
         (Scope::Unspecified, reason) => format!("{}: {reason}", vote.person),
+        (scope, _) if vote.similar => format!("{} ({}, similar)", vote.person, scope.word()),
         (scope, _) => format!("{} ({})", vote.person, scope.word()),
     };
     request.votes.iter().filter(|vote| vote.decision() == decision).map(voter).collect::<Vec<_>>().join(", ")

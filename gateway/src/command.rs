@@ -3,15 +3,15 @@
 use countersign_client::Word;
 use countersign_client::v1::Scope;
 
-use crate::message::could_be_id;
+use crate::message::{Verb, could_be_id};
 
-pub const USAGE: &str = "/approve ID [session|always]\n/deny ID [reason]\n/pending";
+pub const USAGE: &str = "/approve ID [session|always [similar]]\n/deny ID [reason]\n/pending";
 
 #[derive(Debug, PartialEq)]
 pub enum Command<'a> {
     Approve {
         id: Option<&'a str>,
-        scope: Scope,
+        verb: Verb,
     },
     /// Whether the first word is an id or the start of a reason depends on what the message replies to.
     Deny {
@@ -38,13 +38,16 @@ pub fn parse(text: &str) -> Option<Command<'_>> {
 }
 
 fn approval(words: &str) -> Option<Command<'_>> {
-    let (id, scope) = match words.split_whitespace().collect::<Vec<_>>().as_slice() {
+    let mut words: Vec<_> = words.split_whitespace().collect();
+    let similar = words.pop_if(|last| last.eq_ignore_ascii_case("similar")).is_some();
+    let (id, scope) = match words.as_slice() {
         [] => (None, Scope::Once),
         [word] => Scope::from_word(word).map_or((Some(*word), Scope::Once), |scope| (None, scope)),
         [id, scope] => (Some(*id), Scope::from_word(scope)?),
         _ => return None,
     };
-    id.is_none_or(could_be_id).then_some(Command::Approve { id, scope })
+    let verb = if similar { Verb::AllowSimilar(scope) } else { Verb::Allow(scope) };
+    id.is_none_or(could_be_id).then_some(Command::Approve { id, verb })
 }
 
 pub fn first_word(text: &str) -> (&str, &str) {

@@ -29,6 +29,13 @@ impl Message {
         self.details.iter().map(|(label, text)| format!("{label}: {text}")).collect::<Vec<_>>().join("\n")
     }
 
+    /// The approvals, the wider grant and the denials each have a row, so that a phone shows their whole labels.
+    pub fn button_rows(&self) -> impl Iterator<Item = &[Button]> {
+        let is_alike =
+            |a: Verb, b: Verb| matches!((a, b), (Verb::Allow(_), Verb::Allow(_)) | (Verb::Deny, Verb::Explain));
+        self.buttons.chunk_by(move |a, b| is_alike(a.verb, b.verb))
+    }
+
     /// All of it, for a place that shows text literally.
     pub fn plain(&self) -> String {
         let parts = [self.title.clone(), self.block.clone(), self.detail_lines()];
@@ -48,15 +55,19 @@ pub fn random_key() -> String {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
     Allow(Scope),
+    /// With the grant for similar actions.
+    AllowSimilar(Scope),
     Deny,
     /// Asks for a reason, and then denies.
     Explain,
 }
 
-const VERBS: [(Verb, &str, &str); 5] = [
+const VERBS: [(Verb, &str, &str); 7] = [
     (Verb::Allow(Scope::Once), "once", "Allow once"),
     (Verb::Allow(Scope::Session), "session", "Allow session"),
     (Verb::Allow(Scope::Always), "always", "Always allow"),
+    (Verb::AllowSimilar(Scope::Session), "session-similar", "Allow similar this session"),
+    (Verb::AllowSimilar(Scope::Always), "always-similar", "Always allow similar"),
     (Verb::Deny, "deny", "Deny"),
     (Verb::Explain, "explain", "Deny with reason"),
 ];

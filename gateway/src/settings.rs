@@ -114,9 +114,12 @@ impl Settings {
 
 /// The parser's own report would quote the line, and someone may have pasted a token there.
 pub fn parse_error(path: &Path, text: &str, span: Option<std::ops::Range<usize>>, cause: &str) -> SettingsError {
-    let line = text.bytes().take(span.unwrap_or_default().start).filter(|byte| *byte == b'\n').count() + 1;
+    let start = span.unwrap_or_default().start;
+    let cause =
+        countersign_client::unseen_cause(text, start).map_or(cause.to_owned(), |unseen| format!("{cause}; {unseen}"));
+    let line = text.bytes().take(start).filter(|byte| *byte == b'\n').count() + 1;
     let expected = cause.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected "));
-    let cause = expected.map_or_else(|| cause.to_owned(), |(_, expected)| format!("expected {expected}, not a string"));
+    let cause = expected.map_or_else(|| cause.clone(), |(_, expected)| format!("expected {expected}, not a string"));
     SettingsError::Parse { path: path.into(), line, cause }
 }
 

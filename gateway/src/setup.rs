@@ -150,7 +150,7 @@ impl Bot {
     pub async fn post_test_card(&self, contact: &Contact) -> Result<(), SetupError> {
         let card = Message {
             block: "Press a button. This card permits nothing.".into(),
-            buttons: buttons(TEST_ID, [Scope::Once].into_iter()),
+            buttons: buttons(TEST_ID, [Scope::Once].into_iter(), false),
             ..Message::new("A test card from Countersign")
         };
         let place = Place::Chat(contact.chat.clone());

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::json::{ITEMS_MAX, Json, quote};
+use crate::observation::Sight;
+use crate::path::Path;
 
 const TOOL_BYTES_MAX: usize = 256;
 const PLACE_BYTES_MAX: usize = 4096;
@@ -34,6 +36,19 @@ pub struct Place {
     pub home: String,
     /// A path as written in the arguments, and where symbolic links really lead. Both are judged.
     pub links: BTreeMap<String, String>,
+    pub sight: Sight,
+}
+
+impl Place {
+    /// The links that the asker has stated or observed. An approval holds only while they lead to the same places.
+    pub fn all_links(&self) -> BTreeMap<&str, &str> {
+        let root = Path::default();
+        let observed = self.sight.observations().iter();
+        let observed =
+            observed.filter(|found| !found.real.is_empty() && root.join(&found.real) != root.join(&found.path));
+        let observed = observed.map(|found| (&found.path, &found.real));
+        self.links.iter().chain(observed).map(|(from, to)| (from.as_str(), to.as_str())).collect()
+    }
 }
 
 /// Why an action cannot be judged. No variant quotes the arguments, so these are safe to log.
@@ -107,6 +122,10 @@ impl Action {
         Action { read_only_hint, ..self }
     }
 
+    pub fn read_only_hint(&self) -> bool {
+        self.read_only_hint
+    }
+
     pub fn tool(&self) -> &str {
         &self.tool
     }
@@ -117,13 +136,14 @@ impl Action {
 
     /// The bytes to digest: `["action/1",tool,site,project,cwd,home,links,args]` as compact JSON with sorted keys.
     pub fn canonical(&self) -> Vec<u8> {
-        let Place { site, project, other_projects: _, cwd, home, links } = &self.place;
+        let Place { site, project, cwd, home, .. } = &self.place;
         let mut out = String::from("[");
         for part in ["action/1", &self.tool, site, project, cwd, home] {
             out.push_str(&quote(part));
             out.push(',');
         }
-        Json::Object(links.iter().map(|(from, to)| (from.clone(), Json::String(to.clone()))).collect()).write(&mut out);
+        let links = self.place.all_links().into_iter().map(|(from, to)| (from.to_owned(), Json::String(to.to_owned())));
+        Json::Object(links.collect()).write(&mut out);
         out.push(',');
         self.args.write(&mut out);
         out.push(']');
@@ -151,6 +171,8 @@ pub enum Context {
 }
 
 impl Context {
+    pub const ALL: [Context; 4] = [Context::Cli, Context::Chat, Context::Cron, Context::Headless];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Context::Cli => "cli",

@@ -8,12 +8,13 @@ use crate::ground::{Ground, Grounds, Source};
 use crate::json::{Json, quote};
 use crate::judge::Finding;
 use crate::shown::MASK;
-use crate::{Action, Judgement, Shown, Verdict, mask};
+use crate::{Action, Judgement, Offer, Shown, Verdict, glob, mask};
 
 const SUMMARY_CHARS_MAX: usize = 160;
 const PHRASE_CHARS_MAX: usize = 200;
 /// Enough beyond any cut that a secret which straddles it is still recognised.
 const LOOKAHEAD_BYTES: usize = 8192;
+const TOPIC_CHARS_MAX: usize = 80;
 const FINDINGS_MAX: usize = 50;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +39,10 @@ pub struct Description {
     pub reach: String,
     /// A `[[rule]]`, without `agents`, that allows no more than the grant; or a comment that says why none can.
     pub as_rule: String,
+    /// The same two for the grant for similar actions, if one is on offer.
+    pub similar: Option<(String, String)>,
+    /// The command, file or tool that it is counted under among what asks most.
+    pub topic: String,
 }
 
 /// One effect and its verdict, masked and safe to show.
@@ -99,14 +104,47 @@ impl Judgement {
             findings.push(format!("and more: {} effects in all need approval", held.len()));
         }
         let (reach, as_rule) = (self.reach_in_words(action), self.as_rule(action));
-        Description { summary: self.summary(action), layout, body, marks, findings, reach, as_rule }
+        let similar = self.offer().map(|offer| (hidden(offer.in_words(), action), self.similar_as_rule(offer, action)));
+        let similar = similar.map(|(words, rule)| (Shown::line(&words).into(), rule));
+        let (summary, topic) = (self.summary(action), brief(&hidden(self.topic(action), action), TOPIC_CHARS_MAX));
+        Description { summary, layout, body, marks, findings, reach: hidden(reach, action), as_rule, similar, topic }
+    }
+
+    pub fn offer(&self) -> Option<&Offer> {
+        self.similar.as_ref()?.offer.as_ref()
+    }
+
+    fn topic(&self, action: &Action) -> String {
+        let offered = self.offer().and_then(|offer| offer.parts.first());
+        match (self.held().next().map(|finding| &finding.effect.kind), offered) {
+            (_, Some(part)) if part.key == "write" => format!("write {}", part.text),
+            (_, Some(part)) => part.text.clone(),
+            (Some(Kind::Run(run)), _) => {
+                let is_verb =
+                    |word: &&String| word.len() < 16 && word.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+                let verb = run.arguments().first().filter(is_verb).map_or("", String::as_str);
+                glob::readable(format!("{} {verb}", run.name()).trim())
+            }
+            (Some(Kind::File(access, path)), _) => {
+                format!(
+                    "{} {}",
+                    access.verb().trim_end_matches('s'),
+                    glob::readable(path.names.last().map_or("/", String::as_str))
+                )
+            }
+            (Some(Kind::Opaque(_)), _) if action.tool() == "shell" => "a command that cannot be followed".to_owned(),
+            _ => action.tool().to_owned(),
+        }
     }
 
     /// Every effect with its verdict, before any bypass, and the rule behind it.
     pub fn explain(&self, action: &Action) -> Vec<Explanation> {
         let says_something = |finding: &&Finding| {
             finding.verdict > Verdict::Allow
-                || !matches!(finding.effect.kind, Kind::File(Access::Mention, _) | Kind::Call { described: true })
+                || !matches!(
+                    finding.effect.kind,
+                    Kind::File(Access::Mention | Access::Climb, _) | Kind::Call { described: true }
+                )
         };
         explanations(self.findings.iter().filter(says_something), &self.grounds, action).collect()
     }
@@ -140,6 +178,23 @@ impl Judgement {
     }
 }
 
+/// The secrets of a command can reach its effects through variables, where no name gives them away.
+fn secrets_of(action: &Action) -> Vec<&str> {
+    let scripts = action.args.keys().filter(|_| action.tool() == "shell" || !crate::tools::is_built_in(action.tool()));
+    let scripts = scripts
+        .filter_map(|key| action.text(key))
+        .filter(|text| text.contains('$') && text.len() <= action.shell_bytes_max);
+    scripts.flat_map(mask::values).filter(|value| value.len() >= 3).take(256).collect()
+}
+
+fn without(text: String, secrets: &[&str]) -> String {
+    secrets.iter().fold(text, |text, secret| if text.contains(secret) { text.replace(secret, MASK) } else { text })
+}
+
+pub(crate) fn hidden(text: String, action: &Action) -> String {
+    without(text, &secrets_of(action))
+}
+
 fn with_other_arguments<T, U>(
     action: &Action,
     shown: &[&str],
@@ -159,7 +214,8 @@ fn explanations<'a>(
     grounds: &'a Grounds,
     action: &'a Action,
 ) -> impl Iterator<Item = Explanation> {
-    let reasons: Vec<String> = grounds.all.iter().map(reason).collect();
+    let secrets = secrets_of(action);
+    let reasons: Vec<String> = grounds.all.iter().map(|ground| without(reason(ground), &secrets)).collect();
     // Masking is dear, so it is done once for each phrase and each list of grounds.
     let (mut phrased, mut whys) = (HashSet::new(), HashMap::new());
     let mut seen = HashSet::new();
@@ -185,13 +241,21 @@ fn explanations<'a>(
         let why = whys
             .entry(finding.grounds)
             .or_insert_with(|| brief(&Vec::from_iter(cited(finding)).join("; "), 4 * PHRASE_CHARS_MAX));
-        let one = Explanation { effect: brief(&phrase, PHRASE_CHARS_MAX), verdict: finding.verdict, why: why.clone() };
+        let one = Explanation {
+            effect: brief(&without(phrase, &secrets), PHRASE_CHARS_MAX),
+            verdict: finding.verdict,
+            why: why.clone(),
+        };
         seen.insert(one.clone()).then_some(one)
     })
 }
 
 fn reason(ground: &Ground) -> String {
     let name = &ground.name;
+    if let Some(failure) = ground.failure {
+        let outcome = if ground.source == Source::Remark { "allows nothing" } else { "applies" };
+        return format!("the condition of rule \"{name}\" failed, so that rule {outcome} ({failure})");
+    }
     let cited = match (ground.source, ground.uncertain) {
         (Source::Nothing, _) if name == crate::preset::OPAQUE => return "what it does cannot be known".to_owned(),
         (Source::Nothing, _) => return ground.message.clone().unwrap_or_else(|| "no rule allows it".to_owned()),
@@ -224,8 +288,7 @@ fn write_arguments(json: &Json, depth: Option<usize>, bytes_max: usize, out: &mu
     };
     let inner = depth.map(|depth| depth + 1);
     out.push(brackets[0]);
-    let mut flag = "";
-    for (index, (key, value)) in entries.iter().enumerate() {
+    for (index, ((key, value), (name, _))) in entries.iter().zip(json.named_items()).enumerate() {
         if out.len() > bytes_max {
             break;
         }
@@ -238,10 +301,7 @@ fn write_arguments(json: &Json, depth: Option<usize>, bytes_max: usize, out: &mu
         });
         break_line(inner, out);
         out.extend(key.map(|key| format!("{}: ", quote(Shown::text(key).as_str()))));
-        // In a list of arguments, the flag before a value names it, and in a list of headers its `name` does.
-        let named = json.get("name").and_then(Json::as_str).filter(|_| *key == Some("value"));
-        write_value(named.or(*key).unwrap_or(flag), value, inner, bytes_max, out);
-        flag = value.as_str().filter(|word| word.starts_with("--") && !word.contains('=')).unwrap_or_default();
+        write_value(name, value, inner, bytes_max, out);
     }
     break_line(depth.filter(|_| !entries.is_empty()), out);
     out.push(brackets[1]);
@@ -249,11 +309,7 @@ fn write_arguments(json: &Json, depth: Option<usize>, bytes_max: usize, out: &mu
 
 fn write_value(name: &str, value: &Json, depth: Option<usize>, bytes_max: usize, out: &mut String) {
     match value {
-        Json::String(text)
-            if mask::is_secret_name(name) && !text.is_empty() && !text.contains("$(") && !text.contains('`') =>
-        {
-            out.push_str(&quote(MASK));
-        }
+        Json::String(text) if mask::is_secret_value(name, text) => out.push_str(&quote(MASK)),
         Json::Number(_) if mask::is_secret_name(name) => out.push_str(MASK),
         _ => write_arguments(value, depth, bytes_max, out),
     }

@@ -1,9 +1,14 @@
 //! The things an action would do.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::glob;
+use crate::observation::Search;
 use crate::path::Path;
+
+/// The method of a name's lookup.
+pub(crate) const LOOKUP: &str = "DNS";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Effect {
@@ -11,6 +16,37 @@ pub(crate) struct Effect {
     /// The bytes of the command or patch that it comes from.
     pub span: Range<usize>,
     pub cause: Option<Cause>,
+    pub manner: Manner,
+}
+
+/// How a file is reached and used. No pattern looks at this.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Manner {
+    /// For a write that leaves nothing of what the file held.
+    pub replaces: Option<Replacer>,
+    /// For a read of a tree that prints what is in its files.
+    pub search: Option<Arc<Search>>,
+    /// The path is a folder that git runs in, and what is read is its repository's settings.
+    pub is_git_settings: bool,
+    /// The path was reached through a link or a `..`, so whoever wrote it may not know where it ends.
+    pub is_indirect: bool,
+    /// The disk has been asked where it leads, and what a search of it meets.
+    pub is_resolved: bool,
+    pub is_searched: bool,
+    /// The restricted files that the search meets are effects of their own, so nothing need be guessed of it.
+    pub is_listed: bool,
+    /// A search meets it, and only its name is that of a credential file.
+    pub is_innocent: bool,
+    pub holds_secret: bool,
+    /// How many links to folders a search has come through.
+    pub hops: u8,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Replacer {
+    /// A host's tool for writing a file, which is how an agent edits.
+    Editor,
+    Command,
 }
 
 /// The program run that brings an effect about. A rule that allows the run allows the effect, if it spells out at
@@ -40,6 +76,10 @@ pub(crate) enum Access {
     Mention,
     /// Names, sizes and times, but no content.
     List,
+    /// A folder that `..` leaves.
+    Climb,
+    /// What `git checkout` takes for a branch, unless a file has that name.
+    Branch,
     Read,
     Write,
     /// The old name of something renamed.
@@ -55,7 +95,8 @@ impl Access {
     pub fn verb(self) -> &'static str {
         match self {
             Access::Mention => "names",
-            Access::List => "looks at",
+            Access::List | Access::Climb => "looks at",
+            Access::Branch => "checks out",
             Access::Read => "reads",
             Access::Write => "writes",
             Access::Move => "moves",
@@ -71,10 +112,14 @@ pub(crate) struct Run {
     /// Where the program is, unless it is found on `PATH` or in a system directory.
     pub location: Option<Path>,
     pub directory: Path,
+    /// Every folder that it may work in, with its own options for that followed.
+    pub places: Vec<Path>,
+    /// The variables that the script gives it, as `NAME=VALUE`.
+    pub settings: Vec<String>,
     pub first_operand: FirstOperand,
     pub standing: Standing,
     /// The text it is fed, if that is known.
-    pub input: Option<std::sync::Arc<str>>,
+    pub input: Option<Arc<str>>,
 }
 
 impl Run {
@@ -102,6 +147,8 @@ pub(crate) enum Standing {
     Understood,
     /// A build, test or commit, which stays in these places.
     Develops(Vec<Path>),
+    /// It prints an environment, other programs' arguments or a stored token.
+    Reveals,
     Unknown(String),
 }
 
@@ -134,6 +181,14 @@ impl Target {
         }
     }
 
+    /// Looking a name up tells it to the servers of its domain.
+    pub fn lookup(host: &str) -> Target {
+        match Target::web(LOOKUP, host) {
+            Target::Web { url, .. } if url.path() != "/" => Target::Unclear(host.to_owned()),
+            target => target,
+        }
+    }
+
     pub fn parse(text: &str) -> Target {
         if text.contains("://") { Target::web("POST", text) } else { Target::Chat(text.trim().to_owned()) }
     }
@@ -152,6 +207,9 @@ impl Effect {
             }
             Kind::File(access, path) if path.unknown => format!("{} a path only known when it runs", access.verb()),
             Kind::File(access, path) => format!("{} {path}", access.verb()),
+            Kind::Send(Target::Web { method, url }) if method == LOOKUP => {
+                format!("sends to {} by looking it up", url.host_str().unwrap_or_default())
+            }
             Kind::Send(Target::Web { method, url }) => format!("sends {method} to {url}"),
             Kind::Send(Target::Chat(text) | Target::Unclear(text)) => format!("sends to {}", glob::readable(text)),
             Kind::Call { .. } => format!("calls {tool}"),

@@ -58,9 +58,10 @@ pub(crate) fn check(kind: &Kind, origin: &Origin) -> Option<(&'static Floor, Fit
     match kind {
         // Padding a script must not get it past the floor while approvals are off.
         Kind::Opaque(crate::shell::TOO_INTRICATE) => Some((&UNCHECKED, Fit::Maybe)),
+        Kind::File(Access::Climb | Access::Branch, _) => None,
         Kind::ForkBomb => Some((&FORK_BOMB, Fit::Yes)),
         Kind::Run(run) if run.name().eq_ignore_ascii_case("countersign") => {
-            let fit = ADMIN.iter().map(|pattern| pattern.touches(run)).max()?;
+            let fit = ADMIN.iter().map(|pattern| pattern.touches(run, origin)).max()?;
             (fit != Fit::No).then_some((&OWN_COMMANDS, fit))
         }
         Kind::File(Access::Remove | Access::Move, path) if wipes(path, origin) => Some((&WIPE, Fit::Yes)),

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::card::brief;
+use crate::card::{brief, hidden};
 use crate::effect::{Access, Kind, Target};
 use crate::ground::Source;
 use crate::json::{Json, quote};
 use crate::judge::Finding;
 use crate::path::Path;
-use crate::{Action, Context, Judgement, Shown, glob, shell};
+use crate::{Action, Context, Judgement, Offer, Shown, glob, shell};
 
 const CONDITION_BYTES_MAX: usize = 4000;
 
@@ -50,7 +50,11 @@ impl Judgement {
     /// Bytes that are equal for two actions exactly when a grant for one covers the other.
     pub fn reach(&self, action: &Action) -> Vec<u8> {
         let keys = match self.extent(action) {
-            Reach::Command(parsed) => BTreeSet::from([format!("command {parsed}")]),
+            // The same command is another if a link in it has come to lead elsewhere.
+            Reach::Command(parsed) => {
+                let behind_links = self.held().filter(|finding| finding.effect.manner.is_resolved);
+                behind_links.map(|finding| finding.effect.phrase("")).chain([format!("command {parsed}")]).collect()
+            }
             Reach::Paths(paths) => {
                 paths.iter().map(|(access, path)| format!("{} {}", access.verb(), path.text())).collect()
             }
@@ -105,7 +109,8 @@ impl Judgement {
                     Kind::File(_, path) => path.has_holes(),
                     _ => true,
                 });
-                format!("this same command{directory}{}", if varies { ", whatever it expands to then" } else { "" })
+                let command = brief(action.text("command").unwrap_or_default().trim(), 120);
+                format!("exactly `{command}`{directory}{}", if varies { ", whatever it expands to then" } else { "" })
             }
             Reach::Paths(paths) => {
                 let listed: BTreeSet<String> =
@@ -121,20 +126,39 @@ impl Judgement {
         self.rule(action).unwrap_or_else(|why| format!("# No rule can stand in for this grant: {why}.\n"))
     }
 
-    fn rule(&self, action: &Action) -> Result<String, String> {
-        let mut grounds = self.held_grounds();
-        if let Some(ground) = grounds.find(|ground| matches!(ground.source, Source::Rule | Source::Floor)) {
-            return Err(format!("an allow rule does not override \"{}\"", Shown::line(&ground.name)));
+    pub(crate) fn similar_as_rule(&self, offer: &Offer, action: &Action) -> String {
+        let patterns = offer.rule_lines().map_err(str::to_owned).and_then(|patterns| {
+            self.is_open_to_rules()?;
+            Some(patterns).filter(|text| hidden(text.clone(), action) == *text).ok_or("it holds a secret".to_owned())
+        });
+        let [site, project] = [&action.place().site, &action.place().project].map(|text| quote(text));
+        let when = format!("site == {site} && project == {project} && context in [{}]", self.contexts());
+        match patterns {
+            Ok(patterns) => format!("[[rule]]\n{patterns}when = {}\nverdict = \"allow\"\n", toml::Value::from(when)),
+            Err(why) => format!("# No rule can stand in for this grant: {why}.\n"),
         }
+    }
+
+    /// Whether an allow rule could let the action through, or else why not.
+    pub fn is_open_to_rules(&self) -> Result<(), String> {
+        match self.held_grounds().find(|ground| matches!(ground.source, Source::Rule | Source::Floor)) {
+            Some(ground) => Err(format!("an allow rule does not override \"{}\"", Shown::line(&ground.name))),
+            None => Ok(()),
+        }
+    }
+
+    /// The contexts that share grants with this one, for a condition.
+    pub fn contexts(&self) -> &'static str {
+        if matches!(self.context, Context::Cli | Context::Chat) { r#""cli", "chat""# } else { r#""cron", "headless""# }
+    }
+
+    fn rule(&self, action: &Action) -> Result<String, String> {
+        self.is_open_to_rules()?;
         if self.held().any(|finding| matches!(finding.effect.kind, Kind::Opaque(_))) {
             return Err("no rule allows what cannot be understood".to_owned());
         }
         let place = action.place();
-        let contexts = if matches!(self.context, Context::Cli | Context::Chat) {
-            r#""cli", "chat""#
-        } else {
-            r#""cron", "headless""#
-        };
+        let contexts = self.contexts();
         let [site, project, cwd] = [&place.site, &place.project, &place.cwd].map(|text| quote(text));
         let mut when = format!("site == {site} && project == {project} && cwd == {cwd} && context in [{contexts}]");
         let list = |items: BTreeSet<String>| toml::Value::from(Vec::from_iter(items)).to_string();

@@ -1,11 +1,12 @@
 //! The reasons for verdicts. Thousands of effects may cite the same thousand rules, so each reason, and each list of
 //! them, is kept once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::Verdict;
 use crate::budget::{Budget, OverBudget};
+use crate::judge::Finding;
 use crate::rule::{Fit, Match, Rule};
 
 /// A new list is kept, and put in words for the card. Against the budget, that is dearer than matching.
@@ -22,6 +23,10 @@ pub(crate) struct Ground {
     pub uncertain: bool,
     /// The rule's condition looks at the action's arguments.
     pub conditional: bool,
+    /// Why the rule's condition could not be worked out.
+    pub failure: Option<&'static str>,
+    /// The rule lets a grant for similar actions cover what it holds.
+    pub offers_similar: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,6 +38,8 @@ pub(crate) enum Source {
     Nothing,
     /// The budget ran out before the effect met the rules.
     Budget,
+    /// An allow rule whose condition failed. People are told, and it decides nothing.
+    Remark,
 }
 
 impl Ground {
@@ -41,8 +48,14 @@ impl Ground {
         Ground {
             uncertain: fit == Fit::Maybe,
             conditional,
+            offers_similar: rule.similar && rule.verdict == Verdict::Ask,
             ..Ground::built_in(source, &rule.name, rule.message.as_deref())
         }
+    }
+
+    pub fn failed(rule: &Rule, error: &'static str) -> Ground {
+        let source = if rule.verdict == Verdict::Allow { Source::Remark } else { Source::Rule };
+        Ground { failure: Some(error), offers_similar: false, ..Ground::of(rule, source, Fit::Yes) }
     }
 
     pub fn built_in(source: Source, name: &str, message: Option<&str>) -> Ground {
@@ -52,6 +65,8 @@ impl Ground {
             message: message.map(str::to_owned),
             uncertain: false,
             conditional: false,
+            failure: None,
+            offers_similar: false,
         }
     }
 }
@@ -116,10 +131,17 @@ impl Interner {
         Ok(self.add(list))
     }
 
-    /// A denial on one ground, which needs no budget.
-    pub fn denial(&mut self, ground: Ground) -> usize {
-        let list = (Verdict::Deny, Arc::from([self.ground(ground)]));
+    /// A verdict on one ground, which needs no budget.
+    pub fn single(&mut self, verdict: Verdict, ground: Ground) -> usize {
+        let list = (verdict, Arc::from([self.ground(ground)]));
         self.positions.get(&list).copied().unwrap_or_else(|| self.add(list))
+    }
+
+    /// The lists whose every ground passes `test`.
+    pub fn lists_where(&self, test: impl Fn(&Ground) -> bool) -> Vec<bool> {
+        let failing: HashSet<usize> =
+            self.grounds.iter().filter(|(ground, _)| !test(ground)).map(|(_, at)| *at).collect();
+        self.lists.iter().map(|(_, list)| !list.iter().any(|at| failing.contains(at))).collect()
     }
 
     fn add(&mut self, list: (Verdict, Arc<[usize]>)) -> usize {
@@ -128,7 +150,14 @@ impl Interner {
         self.lists.len() - 1
     }
 
-    pub fn finish(self) -> Grounds {
+    /// Keeps only the lists that `findings` cite.
+    pub fn finish(mut self, findings: &[Finding]) -> Grounds {
+        let cited: HashSet<usize> = findings.iter().map(|finding| finding.grounds).collect();
+        self.lists
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, _)| !cited.contains(at))
+            .for_each(|(_, (_, list))| *list = Arc::from([]));
         let mut all = Vec::from_iter(self.grounds);
         all.sort_unstable_by_key(|(_, position)| *position);
         Grounds { all: all.into_iter().map(|(ground, _)| ground).collect(), lists: self.lists }

@@ -51,6 +51,31 @@ impl Json {
         }
     }
 
+    /// The items of a list or an object, each with what names it: its key, the flag before it in a list of arguments, or
+    /// the `name` beside a `value`.
+    pub fn named_items(&self) -> Box<dyn Iterator<Item = (&str, &Json)> + '_> {
+        fn as_flag(json: &Json) -> &str {
+            json.as_str().filter(|word| word.starts_with("--") && !word.contains('=')).unwrap_or_default()
+        }
+        match self {
+            Json::Array(items) => Box::new(std::iter::once("").chain(items.iter().map(as_flag)).zip(items)),
+            Json::Object(fields) => Box::new(fields.iter().map(|(key, value)| {
+                (self.get("name").and_then(Json::as_str).filter(|_| key == "value").unwrap_or(key), value)
+            })),
+            _ => Box::new(std::iter::empty()),
+        }
+    }
+
+    /// Every string in it that is not a key.
+    pub fn texts(&self) -> Vec<&str> {
+        match self {
+            Json::String(text) => vec![text],
+            Json::Array(items) => items.iter().flat_map(Json::texts).collect(),
+            Json::Object(fields) => fields.values().flat_map(Json::texts).collect(),
+            Json::Null | Json::Bool(_) | Json::Number(_) => Vec::new(),
+        }
+    }
+
     /// The length of its keys and strings, which does not depend on how the JSON was written.
     pub fn text_bytes(&self) -> usize {
         match self {

@@ -54,6 +54,13 @@ const KEY_KINDS: [&str; 11] =
     ["api", "access", "secret", "private", "signing", "encryption", "master", "auth", "license", "client", "account"];
 const SERVICES_WITH_LOGINS: &str =
     "DATABASE DB POSTGRES POSTGRESQL PG MYSQL MONGO MONGODB REDIS AMQP RABBITMQ BROKER SMTP JDBC CONNECTION";
+/// The first word of a name such as `check_password`, which switches something and holds no secret.
+const SWITCHES: &str = "allow ask check disable enable has hide is max min need needs no num prompt require required show skip use validate verify with";
+const SETTINGS_VALUES: &str = "true false null none nil undefined yes no on off enabled disabled enable disable required optional \
+                               always never auto default any all anonymous basic bearer oauth oauth2 oidc jwt ldap trust \
+                               strict skip open public private string str bool boolean int number";
+/// How many secrets are looked for a second time, and how many variables are followed.
+const REPEATED_MAX: usize = 16;
 const SCHEMES: [&str; 5] = ["bearer ", "basic ", "token ", "bot ", "digest "];
 const QUOTED_BYTES_MAX: usize = 4096;
 const SHORT_BYTES_MAX: usize = 1024;
@@ -78,9 +85,25 @@ static NAMED: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// A variable's use, and what stands before it in its command.
+static USED: LazyLock<Regex> = LazyLock::new(|| compile(r"([^;&|\n$]*)\$\{?([A-Za-z_][A-Za-z0-9_]*)"));
+static RUNNER: LazyLock<Regex> = LazyLock::new(|| {
+    let names =
+        "ssh|sh|bash|zsh|dash|eval|exec|xargs|sudo|su|source|env|rm|python3?|node|perl|ruby|psql|mysql|sqlite3|at";
+    compile(&format!(r"(?:^|[ \t\n;&|(]|bin/)(?:{names})(?:[ \t\n;&|)]|$)"))
+});
+
 /// Whether a variable, flag, header or key is named as if its value were a secret.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
+    let own = lower.rsplit('.').next().unwrap_or_default().trim_start_matches('-');
+    // `VERIFY_TOKEN` is the secret of a webhook.
+    let is_switch = |(first, rest): (&str, &str)| {
+        SWITCHES.split(' ').any(|known| known == first) && (first, rest) != ("verify", "token")
+    };
+    if own.split_once(['_', '-']).is_some_and(is_switch) {
+        return false;
+    }
     let mut words = lower
         .rsplit(['_', '-', '.'])
         .filter(|word| !word.is_empty())
@@ -112,7 +135,71 @@ pub(crate) fn secrets(text: &str) -> Vec<Range<usize>> {
     }
     named_values(text, &mut found);
     private_keys(text, &mut found);
+    let mut found = merged(found);
+    repeats(text, &mut found);
     merged(found)
+}
+
+/// The secret values in `text`, longest first, for masking what is made from it.
+pub(crate) fn values(text: &str) -> Vec<&str> {
+    let mut values: Vec<&str> = secrets(text).into_iter().filter_map(|secret| text.get(secret)).collect();
+    values.sort_by_key(|value| (std::cmp::Reverse(value.len()), *value));
+    values.dedup();
+    values
+}
+
+/// A secret that is named in one place is one wherever else it stands.
+fn repeats(text: &str, found: &mut Vec<Range<usize>>) {
+    let values = found.iter().filter_map(|secret| text.get(secret.clone())).filter(|value| looks_random(value));
+    let values: std::collections::BTreeSet<&str> = values.take(REPEATED_MAX).collect();
+    found
+        .extend(values.into_iter().flat_map(|value| text.match_indices(value)).map(|(at, value)| at..at + value.len()));
+}
+
+/// Letters and digits, in one piece that is not a file's name.
+fn looks_random(value: &str) -> bool {
+    value.len() >= 7
+        && value.contains(|c: char| c.is_ascii_digit())
+        && value.contains(char::is_alphabetic)
+        && !value.contains(char::is_whitespace)
+        && !is_file_name(value)
+}
+
+fn is_file_name(value: &str) -> bool {
+    let is_extension = |last: &str| {
+        (1..=6).contains(&last.len())
+            && last.starts_with(|c: char| c.is_ascii_lowercase())
+            && last.chars().all(|c| c.is_ascii_lowercase() || c == '3')
+    };
+    value.len() < 32 && value.rsplit_once('.').is_some_and(|(_, last)| is_extension(last))
+}
+
+/// Whether `value`, given for `name`, is a secret. A setting or a command is not, whatever it is called.
+pub(crate) fn is_secret_value(name: &str, value: &str) -> bool {
+    let is_setting = SETTINGS_VALUES.split_whitespace().any(|known| known.eq_ignore_ascii_case(value))
+        || (value.len() < 3 && value.chars().all(|c| c.is_ascii_digit()));
+    let first = value.split_whitespace().next().unwrap_or_default();
+    let is_program = || {
+        crate::shell::is_known_program(first) || crate::similar::runs_anything(first) || first.starts_with(['/', '.'])
+    };
+    let has_flag = first.chars().all(|c| c.is_ascii_lowercase())
+        && value.split(' ').skip(1).any(|word| word.len() > 1 && word.starts_with('-'));
+    let is_command = || {
+        value.contains("$(") || value.contains('`') || (first.len() < value.trim().len() && (has_flag || is_program()))
+    };
+    is_secret_name(name) && !value.is_empty() && !is_setting && !is_command()
+}
+
+/// Whether the script goes on to use the variable `name` where its value may be run, or may name what is removed.
+fn may_be_run(name: &str, text: &str) -> bool {
+    let uses = USED.captures_iter(text).filter(|used| used.get(2).is_some_and(|own| own.as_str() == name));
+    let mut leads = uses.filter_map(|used| Some(used.get(1)?.as_str().trim_end_matches(['"', ' ', '=', ':'])));
+    leads.any(|lead| {
+        let before = lead.rsplit([' ', '"', '\'']).next().unwrap_or_default();
+        let is_given_as_secret =
+            is_secret_name(before) || ["-p", "-u", "bearer"].contains(&before.to_ascii_lowercase().as_str());
+        lead.trim().is_empty() || (!is_given_as_secret && RUNNER.is_match(text))
+    })
 }
 
 /// Sorts ranges, and joins those that touch.
@@ -133,7 +220,7 @@ fn is_syntax(c: char) -> bool {
 
 fn named_values(text: &str, found: &mut Vec<Range<usize>>) {
     let mut quotes = Quotes::default();
-    let mut masked_to = 0;
+    let (mut masked_to, mut followed) = (0, 0);
     for lead in NAMED.find_iter(text) {
         let name =
             lead.as_str().split(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c)).next().unwrap_or_default();
@@ -167,7 +254,15 @@ fn named_values(text: &str, found: &mut Vec<Range<usize>>) {
         let secret = value.get(..length).unwrap_or_default();
         let is_place =
             ["/", "./", "../", "~", "*", "@", "-"].iter().any(|start| secret.starts_with(start)) && secret.len() < 32;
-        if !secret.is_empty() && !is_place && !["true", "false", "null", "None"].contains(&secret) {
+        // In "Your voucher token: SORRY10" a word stands before the name, and only a long value or a password is a secret.
+        let is_prose = joint.starts_with(": ") && is_in_a_sentence(text, lead.start()) && !name.contains(['_', '-']);
+        let is_password = name.to_ascii_lowercase().starts_with("pass") || start > lead.end() + opening;
+        let is_harmless_prose = is_prose && !(looks_random(secret) && (is_password || secret.len() >= 16));
+        let mut is_run = || {
+            followed += 1;
+            joint == "=" && !looks_random(secret) && followed <= REPEATED_MAX && may_be_run(name, text)
+        };
+        if is_secret_value(name, secret) && !is_place && !is_harmless_prose && !is_run() {
             masked_to = start + length;
             found.push(start..masked_to);
             if name.eq_ignore_ascii_case("cookie") {
@@ -175,6 +270,14 @@ fn named_values(text: &str, found: &mut Vec<Range<usize>>) {
             }
         }
     }
+}
+
+fn is_in_a_sentence(text: &str, at: usize) -> bool {
+    let before = text.get(..at).unwrap_or_default().strip_suffix(' ').unwrap_or_default();
+    let word = before.rsplit([' ', '\n', '\t', '"', '\'']).next().unwrap_or_default();
+    word.len() < 32
+        && word.ends_with(char::is_alphabetic)
+        && word.trim_start_matches('+').chars().all(char::is_alphabetic)
 }
 
 fn further_cookies(text: &str, mut at: usize, found: &mut Vec<Range<usize>>) -> usize {
@@ -195,7 +298,10 @@ fn is_code(value: &str, length: usize, name: &str) -> bool {
     let is_header = name.contains('-') || name.starts_with(char::is_uppercase);
     let is_identifier = word.chars().all(|c| c.is_ascii_alphabetic() || "_.:[]".contains(c));
     let ends_line = rest.is_empty() || rest.starts_with(['\n', '\r', '\'', '"']);
-    rest.starts_with(['(', '<']) || (is_identifier && !is_header && (!ends_line || word.contains(['.', '['])))
+    rest.starts_with(['(', '<'])
+        || (is_identifier
+            && !is_header
+            && (!ends_line || word.contains(['.', '[']) || is_secret_name(word) && word.contains('_')))
 }
 
 /// The length of a quoted value, if it closes on its line and expands nothing.

@@ -18,6 +18,25 @@ pub(crate) struct Reading {
     pub doubt: Option<&'static str>,
 }
 
+impl Reading {
+    /// A patch with the same changes and no content.
+    pub fn outline(&self) -> String {
+        let mut lines: Vec<String> = self
+            .changes
+            .iter()
+            .filter_map(|Change { access, path, .. }| match access {
+                Access::Remove => Some(format!("*** Delete File: {path}")),
+                Access::Move => Some(format!("rename from {path}")),
+                Access::Read => Some(format!("copy from {path}")),
+                _ => Some(format!("*** Update File: {path}")).filter(|_| !path.contains('\n')),
+            })
+            .collect();
+        lines.dedup();
+        lines.extend(self.doubt.map(|_| "*** Not understood".to_owned()));
+        lines.join("\n")
+    }
+}
+
 const CODEX_HEADERS: [(&str, Access); 4] = [
     ("add file:", Access::Write),
     ("update file:", Access::Write),

@@ -86,6 +86,27 @@ impl Path {
         self.names.get(..self.tree_from.unwrap_or(self.names.len())).unwrap_or_default()
     }
 
+    /// The folder that certainly holds everything involved, and the names from there on.
+    pub fn split_at_hole(&self) -> (Path, &[String]) {
+        let certain = self.stem().iter().take_while(|name| !glob::has_hole(name)).count();
+        let (folder, rest) = self.names.split_at(certain);
+        (Path { names: folder.to_vec(), tree_from: None, unknown: self.unknown }, rest)
+    }
+
+    /// The folders that the `..` in `text` leave. If one is a link, `join` and the kernel end in different places.
+    pub fn climbed(&self, text: &str) -> Vec<Path> {
+        let is_parent = |(at, _): &(usize, &str)| {
+            let (before, after) = (text.get(..*at).unwrap_or_default(), text.get(at + 2..).unwrap_or_default());
+            (before.is_empty() || before.ends_with('/')) && (after.is_empty() || after.starts_with('/'))
+        };
+        let parents = text.match_indices("..").filter(is_parent).take(NAMES_MAX);
+        parents.map(|(at, _)| self.join(text.get(..at).unwrap_or_default())).collect()
+    }
+
+    pub fn parent(&self) -> Option<Path> {
+        Some(Path { names: self.stem().split_last()?.1.to_vec(), tree_from: None, unknown: self.unknown })
+    }
+
     pub fn is_within(&self, directory: &Path) -> bool {
         !self.unknown && self.stem().starts_with(&directory.names)
     }
@@ -162,6 +183,14 @@ impl Origin {
             _ => return directory.join(text),
         };
         start.join(rest.trim_start_matches('/'))
+    }
+
+    /// A path as a person would write it.
+    pub fn abbreviate(&self, path: &Path) -> String {
+        match path.names.strip_prefix(self.home.names.as_slice()).filter(|_| !self.home.names.is_empty()) {
+            Some(below) => glob::readable(&[&["~".to_owned()], below].concat().join("/")),
+            None => path.to_string(),
+        }
     }
 
     pub fn home_of(&self, user: &str) -> Path {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::disk::Sought;
 use crate::file::{File, Review, suggestion};
 use crate::path::Origin;
 use crate::rule::{Fit, Rule, RuleSet};
@@ -14,40 +15,56 @@ pub const STARTER: &str = include_str!("../data/starter.toml");
 pub struct Policy {
     pub(crate) file: File,
     pub(crate) rules: RuleSet,
+    pub(crate) sought: Sought,
     warnings: Vec<String>,
 }
 
 impl Policy {
+    /// Reads a policy, and holds it to its rules' examples and its tests.
     pub fn parse(file_name: &str, text: &str) -> Result<Policy, PolicyError> {
         let text = text.trim_start_matches('\u{feff}');
-        let mut file = File::parse(file_name, text)?;
+        let mistake = |span, cause, help: &str| PolicyError::at(file_name, text, span, cause, help);
+        let policy = Policy::restore(file_name, text)?;
+        let file = &policy.file;
         let defaults: Vec<&str> = preset::built_in_rules().map(|rule| rule.name.as_str()).collect();
         let all_settings = file.agents.iter().map(|(_, settings)| settings).chain([&file.settings]);
         let disabled = all_settings.filter_map(|settings| settings.disable.as_ref()).flatten();
         if let Some((name, span)) = disabled.into_iter().find(|(name, _)| !defaults.contains(&name.as_str())) {
-            let cause = format!("no default rule is named {name:?}");
-            return Err(PolicyError::at(file_name, text, span.clone(), cause, &suggestion(name, &defaults)));
+            return Err(mistake(
+                span.clone(),
+                format!("no default rule is named {name:?}"),
+                &suggestion(name, &defaults),
+            ));
         }
-        for rule in &file.rules {
-            if let Some((example, span)) = rule.examples.iter().find(|(example, _)| !illustrates(example, rule, &file))
-            {
+        for rule in &policy.rules.rules {
+            if let Some((example, span)) = rule.examples.iter().find(|(example, _)| !illustrates(example, rule, file)) {
                 let cause = format!("the example {example:?} does not match its rule");
-                return Err(PolicyError::at(
-                    file_name,
-                    text,
-                    span.clone(),
-                    cause,
-                    "correct the pattern or the example",
-                ));
+                return Err(mistake(span.clone(), cause, "correct the pattern or the example"));
             }
         }
+        for test in &file.tests {
+            test.run(&policy).map_err(|(span, cause)| mistake(span, cause, "correct the rules or the test"))?;
+        }
+        Ok(policy)
+    }
+
+    /// For a policy that was put in force before. A later release may judge its examples and tests otherwise, which is
+    /// no reason to be left without a policy.
+    pub fn restore(file_name: &str, text: &str) -> Result<Policy, PolicyError> {
+        let text = text.trim_start_matches('\u{feff}');
+        let mut file = File::parse(file_name, text)?;
         let rules = RuleSet::new(std::mem::take(&mut file.rules));
-        let mut policy = Policy { file, rules, warnings: Vec::new() };
+        let sought = Sought::of(rules.rules.iter().chain(&preset::DEFAULT_RULES.rules));
+        let mut policy = Policy { file, rules, sought, warnings: Vec::new() };
         policy.warnings = policy.find_warnings();
         if text.trim().is_empty() {
             policy.warnings.push("the file is empty, so only the defaults hold".to_owned());
         }
         Ok(policy)
+    }
+
+    pub fn test_count(&self) -> usize {
+        self.file.tests.len()
     }
 
     /// How many rules the operator wrote.

@@ -23,6 +23,16 @@ impl Shown {
         if shown.0.contains(['\n', '\t']) { Shown(shown.0.replace('\n', "⏎").replace('\t', " ")) } else { shown }
     }
 
+    /// Masks secrets and changes nothing else, for text that is to be judged and not shown.
+    pub fn masked(text: &str) -> String {
+        let (mut out, mut at) = (String::with_capacity(text.len()), 0);
+        for secret in mask::secrets(text) {
+            out.extend([text.get(at..secret.start).unwrap_or_default(), MASK]);
+            at = secret.end;
+        }
+        out + text.get(at..).unwrap_or_default()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

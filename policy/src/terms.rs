@@ -175,7 +175,7 @@ impl Policy {
     /// Whether a rule of this name can still hold a request. Editing the patterns of an unnamed rule renames it.
     pub fn can_hold(&self, rule_name: &str) -> bool {
         preset::is_reserved(rule_name)
-            || preset::built_in_rules().any(|rule| rule.name == rule_name)
+            || preset::built_in_rules().any(|rule| rule.name == rule_name && rule.verdict != Verdict::Allow)
             || self.rule_named(rule_name).is_some_and(|rule| rule.verdict != Verdict::Allow)
     }
 

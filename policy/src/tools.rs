@@ -2,25 +2,39 @@
 
 use std::collections::HashMap;
 
-use crate::effect::{Access, Effect, Kind, Target};
+use crate::disk::Filter;
+use crate::effect::{Access, Effect, Kind, Manner, Replacer, Target};
 use crate::file::ToolShape;
 use crate::json::Json;
+use crate::observation::{Search, Sight};
 use crate::path::{Origin, Path};
-use crate::{Action, patch, shell};
+use crate::{Action, glob, patch, shell};
 
 /// Any other argument of `shell`, such as a directory or an environment, could change what the command does.
 const SHELL_REMARKS: [&str; 8] =
     ["command", "description", "reason", "justification", "timeout", "timeout_ms", "background", "run_in_background"];
 const FILES_MAX: usize = 20_000;
-/// Agents' own tools that touch only the conversation: its plans, its lists and its questions.
-const BOOKKEEPING: [(&str, &str); 3] = [
+/// Agents' own tools that do nothing by themselves. They touch only the conversation, report on it, or start a subagent
+/// whose own calls are judged.
+const BOOKKEEPING: [(&str, &str); 5] = [
     (
         "claude.",
-        "AskUserQuestion BashOutput EnterPlanMode ExitPlanMode TaskCreate TaskGet TaskList TaskOutput TaskUpdate \
-         TodoWrite ToolSearch",
+        "Agent AskUserQuestion BashOutput CronList EnterPlanMode ExitPlanMode KillBash KillShell ListAgents \
+         ListMcpResourcesTool LSP Skill Sleep StructuredOutput SubagentHandback Task TaskCreate TaskGet TaskList \
+         TaskOutput TaskStop TaskUpdate TodoRead TodoWrite ToolSearch",
     ),
-    ("codex.", "list_agent_models list_mcp_resource_templates list_mcp_resources request_user_input update_plan"),
-    ("gemini.", "ask_user complete_task enter_plan_mode exit_plan_mode list_mcp_resources update_topic write_todos"),
+    (
+        "codex.",
+        "close_agent list_agent_models list_agents list_mcp_resource_templates list_mcp_resources request_user_input \
+         spawn_agent tool_search update_plan wait_agent",
+    ),
+    ("cursor.", "AskQuestion ReadLints Task TodoWrite"),
+    (
+        "gemini.",
+        "activate_skill ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs \
+         list_background_processes list_mcp_resources read_background_output tracker_* update_topic write_todos",
+    ),
+    ("mcp.ide.", "getDiagnostics"),
 ];
 
 pub(crate) fn effects(action: &Action, origin: &Origin, shape: Option<&ToolShape>) -> Vec<Effect> {
@@ -70,7 +84,7 @@ struct Found<'a> {
 
 impl Found<'_> {
     fn push(&mut self, kind: Kind) {
-        self.effects.push(Effect { kind, span: 0..0, cause: None });
+        self.effects.push(Effect { kind, span: 0..0, cause: None, manner: Manner::default() });
     }
 
     /// Hands over an argument that is text or, where the tool may take several, a list of texts.
@@ -114,9 +128,39 @@ impl Found<'_> {
         }
         // A tool may or may not trim the name it is given.
         let trimmed = Some(written.trim()).filter(|trimmed| *trimmed != written);
-        for path in [Some(written), trimmed].into_iter().flatten().map(|text| origin.resolve(text)).chain(resolved) {
-            self.push(Kind::File(access, if recursive { path.tree() } else { path }));
+        let mut climbed = origin.cwd.climbed(written);
+        let is_indirect = !climbed.is_empty();
+        climbed.retain(|folder| !origin.cwd.is_within(folder));
+        climbed.into_iter().for_each(|folder| self.push(Kind::File(Access::Climb, folder)));
+        let search = (recursive && access == Access::Read).then(|| self.search().into());
+        let replaces = (self.action.tool() == "write_file").then_some(Replacer::Editor);
+        let named = [Some(written), trimmed].into_iter().flatten().map(|text| (origin.resolve(text), is_indirect));
+        for (path, is_indirect) in named.chain(resolved.map(|path| (path, true))) {
+            let manner = Manner { search: search.clone(), replaces, is_indirect, ..Manner::default() };
+            // Without a look, a search counts as reading the files that it selects by name.
+            for name in
+                search.iter().flat_map(|search| &search.only).filter(|_| self.action.place().sight == Sight::Blind)
+            {
+                self.push(Kind::File(access, path.join(&glob::activate(name))));
+            }
+            let kind = Kind::File(access, if recursive { path.tree() } else { path });
+            self.effects.push(Effect { kind, span: 0..0, cause: None, manner });
         }
+    }
+
+    /// The hosts' search tools run ripgrep, on hidden files too. Any other that reads a tree may open all of it.
+    fn search(&self) -> Search {
+        let (action, mut filter) = (self.action, Filter::default());
+        if action.text("pattern").is_none() {
+            return Search { follows_links: true, ..Search::default() };
+        }
+        filter.0.skips_ignored = action.args.get("no_ignore").is_none_or(|value| *value == Json::Bool(false));
+        let globs = ["glob", "include", "include_pattern", "file_glob"].into_iter().filter_map(|key| action.text(key));
+        for glob in globs.flat_map(str::split_whitespace) {
+            if glob.contains('{') { filter.glob(glob) } else { glob.split(',').for_each(|glob| filter.glob(glob)) }
+        }
+        action.text("type").into_iter().for_each(|name| filter.file_type(name));
+        filter.finish()
     }
 
     fn patch(&mut self, text: &str) {
@@ -132,7 +176,9 @@ impl Found<'_> {
 }
 
 fn is_bookkeeping(tool: &str) -> bool {
-    BOOKKEEPING.iter().any(|(host, names)| names.split_whitespace().any(|name| tool.strip_prefix(host) == Some(name)))
+    BOOKKEEPING.iter().any(|(host, names)| {
+        tool.strip_prefix(host).is_some_and(|own| names.split_whitespace().any(|name| glob::matches(name, own)))
+    })
 }
 
 pub(crate) fn has_only_remarks(shell_action: &Action) -> bool {
@@ -144,7 +190,7 @@ pub(crate) fn is_built_in(tool: &str) -> bool {
 }
 
 impl Action {
-    /// The paths of a file tool's arguments as written, for the asking side to resolve into `Place::links`.
+    /// The paths of a file tool's arguments as written.
     pub fn paths(&self) -> Vec<String> {
         let mut paths = match (self.tool(), self.text("patch")) {
             ("patch", Some(text)) => patch::read(text).changes.into_iter().map(|change| change.path).collect(),

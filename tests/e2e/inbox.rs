@@ -292,3 +292,18 @@ async fn a_person_withdraws_an_approval_that_is_not_yet_spent() {
     assert_eq!(browser.post(&format!("{page}/withdraw"), &[]).await.status, 303);
     assert!(browser.get(&page).await.text.contains("Withdrawn by ana"));
 }
+
+#[tokio::test]
+async fn a_wider_grant_is_offered_listed_and_counted() {
+    let broker = Broker::start("").await;
+    let (browser, id) =
+        (Browser::signed_in(&broker, &broker.admin_token()).await, broker.agent().hold("gh pr create -t a").await);
+    assert!(browser.get(&format!("/requests/{id}")).await.text.contains("Always allow `gh pr create …`"));
+    browser
+        .post(&format!("/requests/{id}/vote"), &[("decision", "approve"), ("scope", "always"), ("similar", "true")])
+        .await;
+    assert_eq!(broker.agent().ask("gh pr create -t b").await.state(), State::Allowed);
+    for page in ["/grants", "/overview"] {
+        assert!(browser.get(page).await.text.contains("gh pr create"), "{page}");
+    }
+}

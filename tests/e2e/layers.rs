@@ -7,7 +7,7 @@ use countersign_tests::repository;
 
 /// The broker's modules. Each imports only from those after it.
 const LAYERS: &str = "serve maintenance transport api bus telemetry auth limits rpc policy_file log home settings \
-                      migration ledger keys store";
+                      migration ledger keys store wire";
 
 fn source(path: &Path) -> String {
     match path.read_dir() {

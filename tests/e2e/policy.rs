@@ -115,9 +115,13 @@ async fn run_sends_the_agents_own_switch_as_a_wish() {
 }
 
 #[tokio::test]
-async fn check_says_when_it_passes_over_an_edited_policy() {
+async fn without_a_broker_check_uses_the_homes_policy_and_every_key_of_a_line() {
     let home = tempfile::tempdir().unwrap();
-    std::fs::write(home.path().join("policy.toml"), "mode = 'off'").unwrap();
-    let checked = countersign(home.path()).args(["check", "--context", "CLI", "--", "touch a"]).finish().await;
-    assert!(checked.exits(0).says("for yours, add --policy").stdout.starts_with("ask\n"));
+    std::fs::write(home.path().join("policy.toml"), "[agents.trusted]\nmode = 'off'").unwrap();
+    let line = |more| format!(r#"{{"tool": "shell", "args": {{"command": "touch a"}}{more}}}"#);
+    let lines = ["", r#", "agent": "trusted""#, r#", "agnet": "trusted""#].map(line).join("\n");
+    let checked =
+        countersign(home.path()).args(["check", "--batch"]).fed(lines).finish().await.exits(65).says("`agnet`");
+    let verdicts = checked.stdout.lines().map(|line| line.parse::<Value>().unwrap()["verdict"].take());
+    assert_eq!(Vec::from_iter(verdicts), ["ask", "allow", "deny"]);
 }

@@ -188,6 +188,8 @@ impl World {
             breaker: breaker(session),
             pending_limit: 5,
             answer_by: None,
+            needs: Vec::new(),
+            offer: Vec::new(),
         };
         let asker = Asker { agent, session: session.into(), context, site: site.into() };
         let rules = vec![if action == 3 { context.as_str_name() } else { "any" }.into()];
@@ -202,6 +204,8 @@ impl World {
                 rules,
                 card: self.sealed(card_bytes),
                 card_hash: Sha256::of(&[]),
+                can_look: self.random.random(),
+                would_deny: false,
             },
             brief: self.sealed(0),
             ruling: self.ruling(hold),
@@ -221,6 +225,8 @@ impl World {
             terms: policy.terms(action, request.asker.context).within(request.terms.as_ref().unwrap()),
             breaker: breaker(&request.asker.session),
             grant_description: Some(self.sealed(0)),
+            similar: false,
+            similar_description: None,
         }
     }
 

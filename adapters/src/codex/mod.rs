@@ -58,6 +58,8 @@ struct Held {
     item: Option<String>,
     /// What a request for permissions asks for.
     permissions: Option<Value>,
+    /// The request as Codex sent it.
+    line: Vec<u8>,
 }
 
 impl Protocol for Proxy {
@@ -84,7 +86,7 @@ impl Protocol for Proxy {
         };
         let params: Object = message.get("params").unwrap_or_default();
         match (message.get::<Value>("id"), Approval::of(&method, &params)) {
-            (Some(id), Some(approval)) => return self.hold(id, approval, &params, desk),
+            (Some(id), Some(approval)) => return self.hold(id, approval, &params, line, desk),
             (Some(_), None) => {}
             (None, _) => self.note(&method, &params, desk),
         }
@@ -96,6 +98,8 @@ impl Protocol for Proxy {
 
     fn broker_said(&mut self, held: Held, answer: Result<Permit, Refusal>) -> Vec<Message> {
         match answer {
+            // Policy only observes, so the client answers as it would without the proxy.
+            Ok(permit) if permit.request().observed => vec![Message::ToClient(held.line)],
             Ok(permit) => {
                 let reply = held.reply(Verdict::Accept);
                 if let Some(item) = held.item {
@@ -128,7 +132,14 @@ impl Proxy {
         })
     }
 
-    fn hold(&mut self, id: Value, approval: Approval, params: &Object, desk: &mut Desk<Held>) -> Vec<Message> {
+    fn hold(
+        &mut self,
+        id: Value,
+        approval: Approval,
+        params: &Object,
+        line: Vec<u8>,
+        desk: &mut Desk<Held>,
+    ) -> Vec<Message> {
         let held = Held {
             id,
             approval,
@@ -136,6 +147,7 @@ impl Proxy {
             turn: params.text("turnId"),
             item: params.text("itemId"),
             permissions: params.get("permissions"),
+            line,
         };
         let thread = self.threads.get(&held.thread);
         let announced = thread.zip(held.item.as_ref()).and_then(|(thread, item)| thread.changes.get(item));

@@ -24,7 +24,7 @@ pub enum Event {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Answer {
     Allow,
-    /// Permitted, but the call is itself a question to the user, which an `allow` would skip.
+    /// Permitted, and the host still decides: policy only observes, or the call is itself a question to the user.
     LeaveToHost,
     /// With what the model is told.
     Deny(String),
@@ -58,6 +58,8 @@ impl Host {
     /// What to print before exiting with 0.
     pub fn reply(self, event: Event, answer: &Answer) -> Option<Value> {
         let (word, reason) = match answer {
+            // Cursor takes silence for a failure, and its own prompts follow an `allow`.
+            Answer::LeaveToHost if self == Self::Cursor => return self.reply(event, &Answer::Allow),
             Answer::LeaveToHost => return None,
             // Codex counts an `allow` here as a failure of the hook.
             Answer::Allow if (self, event) == (Self::Codex, Event::BeforeTool) => return None,

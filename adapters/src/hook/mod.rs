@@ -71,7 +71,7 @@ impl Hook {
             }
         }
         match answer {
-            Ok(_permit) if payload.is_for_the_user => Answer::LeaveToHost,
+            Ok(permit) if payload.is_for_the_user || permit.request().observed => Answer::LeaveToHost,
             Ok(_permit) => Answer::Allow,
             Err(refusal) => denial(&refusal),
         }

@@ -33,6 +33,7 @@ impl Api {
         Ok(v1::Grant {
             id: grant.id.to_string(),
             scope: grant.scope.into(),
+            similar: !grant.similar.is_empty(),
             unattended: grant.asker.is_unattended(),
             agent: grant.asker.agent,
             site: grant.asker.site,

@@ -1,11 +1,13 @@
 //! Submit: an agent asks.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use countersign_policy::{self as policy, Policy};
 use countersign_proto::v1::{self, Basis, State};
 use prost::Message;
 
+use super::describing::describe;
 use super::job_asking::JobAsking;
 use super::judge::{self, Judged};
 use super::subject::Subject;
@@ -33,6 +35,7 @@ struct Allowance {
     brief: Brief,
     rules: Vec<String>,
     policy_generation: u64,
+    observes: bool,
 }
 
 impl Api {
@@ -45,13 +48,18 @@ impl Api {
             return Ok(response);
         }
         let command = |view: &View, policy: &Policy| self.submit_command(call, &checked, view, policy);
-        let (Committed { answer, cursor }, allowance) = self.commit_judged(call, bytes, command).await?;
+        let (Committed { answer, cursor }, allowance) = match self.commit_judged(call, bytes, command).await? {
+            Continue(committed) => committed,
+            Break(looks) => return Ok(v1::SubmitResponse { looks, ..Default::default() }),
+        };
         let Submitted { request, permitted, deferred } = answer;
+        let observes = allowance.observes;
         let request = match request {
             Some(request) => self.present(&request)?,
             None => allowance.present(&checked),
         };
-        Ok(v1::SubmitResponse { permitted, request: Some(request), deferred, cursor: Some(cursor) })
+        let request = Some(v1::Request { observed: permitted && observes, ..request });
+        Ok(v1::SubmitResponse { permitted, request, deferred, cursor: Some(cursor), looks: Vec::new() })
     }
 
     fn check_submit(&self, call: &Call, input: v1::SubmitRequest) -> Reply<Checked> {
@@ -96,25 +104,31 @@ impl Api {
         if !judged.is_allowed_by_rule() || view.head.is_frozen() || is_replay {
             return Ok(None);
         }
-        let (asking, allowance) = self.asking(checked, judged, &view)?;
+        let (asking, allowance) = self.asking(call, checked, judged, &view)?;
         let origin = Origin { traceparent: call.traceparent.clone(), ..Origin::default() };
         self.log.post(self.admit(call, checked.reason.len())?, origin, AllowedByRule { asking })?;
         let (request, cursor) = (Some(allowance.present(checked)), Some(view.head.cursor()));
-        Ok(Some(v1::SubmitResponse { permitted: true, request, deferred: false, cursor }))
+        Ok(Some(v1::SubmitResponse { permitted: true, request, cursor, ..Default::default() }))
     }
 
-    fn asking(&self, checked: &Checked, judged: Judged, view: &View) -> Reply<(Asking, Allowance)> {
+    fn asking(&self, call: &Call, checked: &Checked, judged: Judged, view: &View) -> Reply<(Asking, Allowance)> {
         let Checked { subject, asker, reason, .. } = checked;
-        let (mut card, summary, mut as_rule) = judge::describe(&judged, &subject.action, reason.clone());
-        if !judged.is_allowed_by_rule() {
-            subject.describe(&mut card, &mut as_rule);
-        }
-        let (card, card_hash) = self.seal_card(&card, as_rule)?;
-        let place = if matches!(judged.ruling, Ruling::Ask(_)) { subject.place_sums() } else { Vec::new() };
-        let (brief, rules) = (Brief { summary, messages: judged.judgement.messages, place }, judged.judgement.rules);
-        let asking =
-            Asking { asker: asker.clone(), tool: subject.action.tool().into(), rules: rules.clone(), card, card_hash };
-        Ok((asking, Allowance { brief, rules, policy_generation: view.head.policy_generation }))
+        let (action, job) = (&subject.action, judge::job_of(call, asker));
+        let (read_only_hint, broker_home) = (action.read_only_hint(), self.home.clone());
+        let past = v1::PastAction { job: job.into(), read_only_hint, broker_home, ..Default::default() };
+        let (card, brief) = describe(&judged, subject, asker, reason.clone(), past);
+        let (card, card_hash) = self.seal_stored_card(&card)?;
+        let policy::Judgement { rules, observes, unbypassed, .. } = judged.judgement;
+        let asking = Asking {
+            asker: asker.clone(),
+            tool: action.tool().into(),
+            rules: rules.clone(),
+            card,
+            card_hash,
+            can_look: action.place().sight != policy::Sight::Blind && job.is_empty(),
+            would_deny: observes && unbypassed == policy::Verdict::Deny,
+        };
+        Ok((asking, Allowance { brief, rules, policy_generation: view.head.policy_generation, observes }))
     }
 
     fn submit_command(
@@ -123,10 +137,14 @@ impl Api {
         checked: &Checked,
         view: &View,
         policy: &Policy,
-    ) -> Reply<(Submit, Allowance)> {
-        let judged = self.judge(call, policy, &checked.subject.action, &checked.asker, checked.wishes_bypass);
+    ) -> Reply<ControlFlow<Vec<v1::Look>, (Submit, Allowance)>> {
+        let mut judged = self.judge(call, policy, &checked.subject.action, &checked.asker, checked.wishes_bypass);
+        let looks = self.looks(&mut judged, call, &checked.asker, view)?;
+        if !looks.is_empty() {
+            return Ok(Break(looks));
+        }
         let ruling = judged.ruling.map(|stated| self.hold(checked, policy, &judged, stated));
-        let (mut asking, allowance) = self.asking(checked, judged, view)?;
+        let (mut asking, allowance) = self.asking(call, checked, judged, view)?;
         if asking.asker.session.is_empty() && matches!(&ruling, Ruling::Ask(hold) if hold.handling == Handling::Defer) {
             asking.asker.session = terms::DEFERRED_SESSION.into();
         }
@@ -138,7 +156,7 @@ impl Api {
             key: checked.key.clone(),
             id_salt: rand::random(),
         };
-        Ok((submit, allowance))
+        Ok(Continue((submit, allowance)))
     }
 
     fn hold(&self, checked: &Checked, policy: &Policy, judged: &Judged, stated: &policy::Terms) -> Hold {
@@ -148,6 +166,9 @@ impl Api {
             held.targets.insert(0, reply_to.clone());
         }
         let timeout = terms::timeout(stated, asker);
+        let similar = judged.judgement.similar.as_ref().filter(|_| subject.takes_similar_grants());
+        let offer = similar.and_then(|similar| similar.offer.as_ref());
+        let digest = |key: &String| self.keys.digest(Digested::GrantReach, key.as_bytes());
         let mut hold = Hold {
             terms: held,
             // A denial holds whatever the environment, so that changing a variable gets no new card.
@@ -159,6 +180,12 @@ impl Api {
             breaker: terms::breaker(stated, asker),
             pending_limit: self.settings.limits.pending_per_agent,
             answer_by: None,
+            needs: similar
+                .iter()
+                .flat_map(|similar| &similar.needs)
+                .map(|keys| keys.iter().map(digest).collect())
+                .collect(),
+            offer: offer.iter().flat_map(|offer| &offer.keys).map(|key| digest(key).current).collect(),
         };
         subject.job.iter().for_each(|job| job.narrow(&mut hold, &self.keys));
         hold
@@ -181,6 +208,7 @@ impl Allowance {
             rules: self.rules,
             messages: self.brief.messages,
             policy_generation: self.policy_generation,
+            observed: self.observes,
             ..Default::default()
         }
     }

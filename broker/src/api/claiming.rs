@@ -1,9 +1,12 @@
 //! What follows an answer: claim, report and cancel.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use countersign_policy::Policy;
 use countersign_proto::v1::{self, Context, Reason, Role};
 use prost::Message;
 
+use super::judge::Judged;
 use super::subject::Subject;
 use super::{Api, ApiError, Call, Reply, input, judge, requests, terms};
 use crate::keys::{Sealing, Sha256};
@@ -25,20 +28,48 @@ impl Api {
         let subject = self.in_turn(call, bytes, || self.subject(call, input.action, None)).await?;
         let command = |view: &View, policy: &Policy| {
             let request = requests::find(view, call, id)?;
-            Ok((self.claim_command(call, policy, &subject, &request, context, attempt)?, ()))
+            let mut judgements = self.judge_claim(call, policy, &subject, &request, context);
+            for (asker, judged) in &mut judgements {
+                let looks = self.looks(judged, call, asker, view)?;
+                if !looks.is_empty() {
+                    return Ok(Break(looks));
+                }
+            }
+            Ok(Continue((self.claim_command(&subject, &request, judgements, attempt)?, ())))
         };
-        let (Committed { answer, cursor }, ()) = self.commit_judged(call, bytes, command).await?;
-        Ok(v1::ClaimResponse { permitted: true, request: Some(self.present(&answer)?), cursor: Some(cursor) })
+        Ok(match self.commit_judged(call, bytes, command).await? {
+            Break(looks) => v1::ClaimResponse { looks, ..Default::default() },
+            Continue((Committed { answer, cursor }, ())) => {
+                let (request, cursor) = (Some(self.present(&answer)?), Some(cursor));
+                v1::ClaimResponse { permitted: true, request, cursor, looks: Vec::new() }
+            }
+        })
     }
 
     /// A claim is judged for the context that it states, and for each in which the request was asked for.
-    fn claim_command(
+    fn judge_claim(
         &self,
         call: &Call,
         policy: &Policy,
         subject: &Subject,
         request: &Request,
         stated: Context,
+    ) -> Vec<(Asker, Judged)> {
+        let is_new = ![Context::Unspecified, request.asker.context].contains(&stated);
+        let others = request.joined_from.iter().chain(is_new.then_some(&stated));
+        let judge = |context: &Context| {
+            let asker = Asker { context: judge::context_of(call, *context), ..request.asker.clone() };
+            let judged = self.judge(call, policy, &subject.action, &asker, false);
+            (asker, judged)
+        };
+        std::iter::once(&request.asker.context).chain(others).map(judge).collect()
+    }
+
+    fn claim_command(
+        &self,
+        subject: &Subject,
+        request: &Request,
+        judgements: Vec<(Asker, Judged)>,
         attempt: Sha256,
     ) -> Reply<Claim> {
         let action = subject.digests(&self.keys);
@@ -46,11 +77,7 @@ impl Api {
             return Err(self.action_changed(subject, request)?);
         }
         let (mut rulings, mut grounds) = (Vec::new(), None);
-        let is_new = ![Context::Unspecified, request.asker.context].contains(&stated);
-        let others = request.joined_from.iter().chain(is_new.then_some(&stated));
-        for context in std::iter::once(&request.asker.context).chain(others) {
-            let asker = Asker { context: judge::context_of(call, *context), ..request.asker.clone() };
-            let judge::Judged { judgement, ruling } = self.judge(call, policy, &subject.action, &asker, false);
+        for (asker, Judged { judgement, ruling }) in judgements {
             let is_refused = matches!(ruling, Ruling::Refuse(_));
             if is_refused || (grounds.is_none() && judgement.rules != request.rules) {
                 let brief = Brief { messages: judgement.messages, ..self.open_brief(request)? };

@@ -51,7 +51,9 @@ impl Api {
         // Any runner may get the next slot of a job that runs once in the fleet, so its approvals
         // name no one site. Policy still judges each asking and each claim at the real one.
         let site = if slot.site.is_empty() { ANY_SITE } else { &slot.site }.to_owned();
-        let action = bound_to(environment, self.action(Some(&site), action.clone())?.canonical());
+        // What one runner finds on its disk, another may not.
+        let unobserved = v1::Action { observes: false, ..action.clone() };
+        let action = bound_to(environment, self.action(Some(&site), unobserved)?.canonical());
         Ok(Some(JobAsking { slot, action, site, ahead }))
     }
 }

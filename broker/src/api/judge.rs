@@ -1,10 +1,14 @@
 //! The one judgement. Submit, rejoin and claim all come here, and none reuses a ruling that was made for another.
 
-use countersign_policy::{self as policy, Action, Bypass, Judgement, Policy, Verdict};
-use countersign_proto::v1::{Basis, Card, Cause, Context, Layout, Role, Span};
+use std::time::Duration;
 
-use super::{Api, Call};
-use crate::ledger::{Asker, Ruling};
+use countersign_policy::{self as policy, Action, Bypass, Judgement, Policy, Verdict};
+use countersign_proto::v1::{self, Basis, Cause, Context, Role};
+
+use super::{Api, Call, Reply};
+use crate::ledger::{self, Asker, Ruling};
+use crate::log::View;
+use crate::wire;
 
 pub struct Judged {
     pub judgement: Judgement,
@@ -21,7 +25,26 @@ pub fn context_of(call: &Call, stated: Context) -> Context {
     }
 }
 
+/// Any agent can state the context and the session, so only the role shows that a job asks.
+pub fn job_of<'a>(call: &Call, asker: &'a Asker) -> &'a str {
+    if call.caller.role == Role::Cron { &asker.session } else { "" }
+}
+
 impl Api {
+    /// What the asker must look at before `judged` counts.
+    pub(super) fn looks(&self, judged: &mut Judged, call: &Call, asker: &Asker, view: &View) -> Reply<Vec<v1::Look>> {
+        if judged.judgement.looks.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A job's name is its session for good, so it tells nothing of what one run has made.
+        let age = if job_of(call, asker).is_empty() {
+            ledger::conversation_age(&view.tables, &view.clock(), asker)?
+        } else {
+            None
+        };
+        Ok(wire::looks(std::mem::take(&mut judged.judgement.looks), age.map(|age| Duration::from_millis(age.0))))
+    }
+
     pub(super) fn judge(
         &self,
         call: &Call,
@@ -30,14 +53,7 @@ impl Api {
         asker: &Asker,
         wishes_bypass: bool,
     ) -> Judged {
-        let context = match asker.context {
-            Context::Cli => policy::Context::Cli,
-            Context::Chat => policy::Context::Chat,
-            Context::Cron => policy::Context::Cron,
-            Context::Headless | Context::Unspecified => policy::Context::Headless,
-        };
-        // Any agent can state the context and the session, so only the role shows that a job asks.
-        let job = if call.caller.role == Role::Cron { asker.session.as_str() } else { "" };
+        let (context, job) = (wire::context(asker.context), job_of(call, asker));
         let agent = &asker.agent;
         let judgement =
             policy.judge(action, &policy::Asker { agent, context, job, wishes_bypass, broker_home: &self.home });
@@ -47,6 +63,7 @@ impl Api {
             (_, Verdict::Ask, _) => Ruling::Ask(Box::new(policy.terms(agent, &judgement.rules))),
             (_, Verdict::Allow, Some(Bypass::Mode)) => Ruling::Allow(Basis::Mode),
             (_, Verdict::Allow, Some(Bypass::Wish)) => Ruling::Allow(Basis::Wish),
+            (_, Verdict::Allow, Some(Bypass::Observe)) => Ruling::Allow(Basis::Observe),
             (_, Verdict::Allow, None) => Ruling::Allow(Basis::Rule),
         };
         Judged { judgement, ruling }
@@ -57,26 +74,4 @@ impl Judged {
     pub fn is_allowed_by_rule(&self) -> bool {
         matches!(self.ruling, Ruling::Allow(Basis::Rule))
     }
-}
-
-/// The card, its one-line summary, and the rule that a grant from it would export as.
-pub fn describe(judged: &Judged, action: &Action, reason: String) -> (Card, String, String) {
-    let judgement = &judged.judgement;
-    let card = Card { reason, cwd: policy::Shown::line(&action.place().cwd).into(), ..Card::default() };
-    if judged.is_allowed_by_rule() {
-        // Most calls are these and nobody reviews them, so the audit trail keeps one line.
-        let summary = judgement.summary(action);
-        return (Card { body: summary.clone(), ..card }, summary, String::new());
-    }
-    let policy::Description { summary, layout, body, marks, findings, reach, as_rule, .. } = judgement.describe(action);
-    let layout = match layout {
-        policy::Layout::Command => Layout::Command,
-        policy::Layout::Diff => Layout::Diff,
-        policy::Layout::Arguments => Layout::Arguments,
-    };
-    let span = |mark: std::ops::Range<usize>| {
-        Some(Span { start: mark.start.try_into().ok()?, end: mark.end.try_into().ok()? })
-    };
-    let marks = marks.into_iter().filter_map(span).collect();
-    (Card { layout: layout.into(), body, marks, findings, reach, ..card }, summary, as_rule)
 }

@@ -5,6 +5,7 @@ mod admin;
 mod asking;
 mod backup;
 mod claiming;
+mod describing;
 mod events;
 mod freeze;
 mod input;
@@ -28,6 +29,7 @@ mod tokens;
 mod voting;
 mod workers;
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -136,23 +138,27 @@ impl Api {
 
     /// Logs a command that `judge` builds from the policy in force, again if the policy changes meanwhile. Also answers
     /// what `judge` gave beside the command that was applied. `bytes` is the size of the action, if there is one.
-    async fn commit_judged<O: Operation, T>(
+    /// With `Break`, nothing is logged.
+    async fn commit_judged<O: Operation, T, B>(
         &self,
         call: &Call,
         bytes: usize,
-        judge: impl Fn(&View, &Policy) -> Reply<(O, T)>,
-    ) -> Reply<(Committed<O::Answer>, T)> {
+        judge: impl Fn(&View, &Policy) -> Reply<ControlFlow<B, (O, T)>>,
+    ) -> Reply<ControlFlow<B, (Committed<O::Answer>, T)>> {
         let mut judgements = 0;
         loop {
             let judging = || {
                 let view = self.log.view()?;
                 Ok((judge(&view, view.policy()?)?, view.head.policy_generation))
             };
-            let ((op, beside), generation) = self.in_turn(call, bytes, judging).await?;
+            let ((op, beside), generation) = match self.in_turn(call, bytes, judging).await? {
+                (Continue(judged), generation) => (judged, generation),
+                (Break(instead), _) => return Ok(Break(instead)),
+            };
             judgements += 1;
             match self.commit_from(call, Origin { judged_under: Some(generation), ..call.origin() }, bytes, op).await {
                 Err(error) if error.is_stale && judgements < JUDGEMENTS_MAX => {}
-                committed => return Ok((committed?, beside)),
+                committed => return Ok(Continue((committed?, beside))),
             }
         }
     }

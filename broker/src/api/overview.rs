@@ -16,6 +16,8 @@ use crate::store::{Order, StoreError};
 const EVENTS_COUNTED_MAX: usize = 250_000;
 const PERIODS_MAX: u32 = 400;
 const RULES_SHOWN: usize = 10;
+/// Each is sealed, so only the newest are counted by what they ask for.
+const TOPICS_COUNTED_MAX: usize = 20_000;
 const ANSWER_BUCKETS_SECONDS: [u64; 5] = [10, 60, 300, 900, 3600];
 
 impl Api {
@@ -25,17 +27,18 @@ impl Api {
             return Err(ApiError::invalid("`period` must be from a minute to a day, and `periods` 400 at most"));
         }
         let (view, periods) = (self.log.view()?, if input.periods == 0 { 24 } else { input.periods.into() });
-        tokio::task::block_in_place(|| overview(&view, Millis::from(period).0, periods))
+        tokio::task::block_in_place(|| overview(self, &view, Millis::from(period).0, periods))
     }
 }
 
-fn overview(view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewResponse> {
+fn overview(api: &Api, view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewResponse> {
     let clock = view.clock();
     let start = (clock.wall().0 / period_ms + 1).saturating_sub(count) * period_ms;
     let empty =
         |index| v1::Period { start_time: Some(WallTime(start + index * period_ms).into()), ..Default::default() };
     let mut periods: Vec<_> = (0..count).map(empty).collect();
     let (mut asks, mut waits_ms, mut counted_since) = (BTreeMap::<String, u64>::new(), Vec::new(), None);
+    let (mut topics, mut held) = (BTreeMap::<String, u64>::new(), 0);
 
     for (read, row) in tables::EVENTS.scan(&view.tables, tables::EVENTS.key(()), None, Order::Descending)?.enumerate() {
         let stored = match row {
@@ -54,6 +57,15 @@ fn overview(view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewRes
         let Some(period) = index.and_then(|index| periods.get_mut(index)) else { continue };
         let event = Event::decode(stored.bytes.as_slice()).map_err(ApiError::internal)?;
         let kind = event.kind();
+        let would_ask = kind == EventKind::Allowed && event.basis() == v1::Basis::Observe && event.outcome == "ask";
+        if let Some(id) = RequestId::parse(&event.request_id).filter(|_| kind == EventKind::Pending || would_ask)
+            && held < TOPICS_COUNTED_MAX
+            && let Some(request) = tables::REQUESTS.get_if_whole(&view.tables, id.number)?
+        {
+            let topic = Some(api.open_brief(&request)?.topic).filter(|topic| !topic.is_empty());
+            *topics.entry(topic.unwrap_or(request.tool)).or_default() += 1;
+            held += 1;
+        }
         match kind {
             EventKind::Allowed => period.allowed += 1,
             EventKind::Approved => period.approved += 1,
@@ -73,7 +85,11 @@ fn overview(view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewRes
     let mut rules: Vec<_> = asks.into_iter().map(|(rule, count)| v1::RuleCount { rule, count }).collect();
     rules.sort_by_key(|rule| Reverse(rule.count));
     rules.truncate(RULES_SHOWN);
+    let mut topics: Vec<_> = topics.into_iter().map(|(topic, count)| v1::TopicCount { topic, count }).collect();
+    topics.sort_by_key(|topic| Reverse(topic.count));
+    topics.truncate(RULES_SHOWN);
     Ok(v1::GetOverviewResponse {
+        topics,
         periods,
         answer_times: buckets(&waits_ms),
         median_answer_time: waits_ms.get(waits_ms.len() / 2).map(|wait| Millis(*wait).into()),

@@ -46,6 +46,7 @@ impl Api {
             was_approved: request.was_approved,
             cancelled_by: request.cancelled_by.clone(),
             tripped_breaker: request.tripped_breaker,
+            observed: request.stage.basis() == v1::Basis::Observe,
             ..Default::default()
         };
         let is_judged_anew = request.stage.is_pending() && request.policy_generation != view.head.policy_generation;
@@ -74,6 +75,7 @@ impl Api {
             reason: self.open_remark(owner, vote.reason.as_ref())?,
             time: Some(clock.date(vote.time).into()),
             identity: vote.identity.as_ref().map(Into::into),
+            similar: vote.similar,
             gateway: vote.identity.as_ref().map(|identity| identity.gateway.clone()).unwrap_or_default(),
         })
     }

@@ -99,7 +99,11 @@ fn record(
         let sealed = tables::CARDS.require(tables, event.cursor.unwrap_or_default().sequence)?;
         let card: StoredCard =
             keys.open(Sealing::Card, &event.card_hash, &sealed).map_err(|_| StoreError::Damaged("cards"))?;
-        (record.card_salt, record.card) = card.into_hashed_parts();
+        if filter.with_actions {
+            record.action = card.past()?;
+        } else {
+            (record.card_salt, record.card) = card.into_hashed_parts();
+        }
     }
     Ok(Some(record))
 }

@@ -12,9 +12,12 @@ const CARD_NOT_KEPT: &str = "Only this summary was kept: the agent had left too 
 
 impl Api {
     pub(super) fn seal_card(&self, card: &Card, as_rule: String) -> Reply<(Sealed, Sha256)> {
-        let stored = StoredCard::new(card, as_rule, rand::random());
+        self.seal_stored_card(&StoredCard::new(card, as_rule, rand::random()))
+    }
+
+    pub(super) fn seal_stored_card(&self, stored: &StoredCard) -> Reply<(Sealed, Sha256)> {
         let hash = stored.hash();
-        Ok((self.keys.seal(Sealing::Card, &hash.0, &stored)?, hash))
+        Ok((self.keys.seal(Sealing::Card, &hash.0, stored)?, hash))
     }
 
     pub(super) fn open_card(&self, view: &View, request: &Request) -> Reply<StoredCard> {

@@ -1,14 +1,16 @@
 //! What is asked for: an action, how it would be started, and the job that asks.
 
-use countersign_policy::{Action, Place, Shown};
+use countersign_policy::{Action, Place, Shown, Sight};
 use countersign_proto::v1::{self, Card, Environment};
 
 use super::job_asking::JobAsking;
 use super::{Api, ApiError, Call, Reply, input};
 use crate::keys::{Digested, Digests, Keyring};
+use crate::wire;
 
 const PATH_BYTES_MAX: usize = 4096;
 const OTHER_PROJECTS_MAX: usize = 64;
+const OBSERVED_MAX: usize = 20_000;
 const VARIABLES_BYTES_MAX: usize = 256 << 10;
 
 pub struct Subject {
@@ -34,15 +36,24 @@ impl Api {
     }
 
     /// `bound_site` replaces the one that the action states.
-    pub(super) fn action(&self, bound_site: Option<&str>, action: v1::Action) -> Reply<Action> {
-        let v1::Action { tool, args, site, cwd, home, links, project, other_projects, environment: _ } = action;
-        let tool = input::required_label("action.tool", &tool)?;
-        let site = input::label("action.site", bound_site.unwrap_or(&site))?;
+    pub(super) fn action(&self, bound_site: Option<&str>, mut action: v1::Action) -> Reply<Action> {
+        let tool = input::required_label("action.tool", &action.tool)?;
+        action.site = input::label("action.site", bound_site.unwrap_or(&action.site))?;
+        let found = action.observations.iter().map(|observation| 1 + observation.found.len());
+        if found.sum::<usize>() > OBSERVED_MAX {
+            let message = format!("`action.observations` is over the limit of {OBSERVED_MAX} paths");
+            return Err(ApiError::new(v1::Reason::TooLarge, message));
+        }
+        if action.observations.iter().any(|found| !found.real.is_empty() && !found.real.starts_with('/')) {
+            return Err(ApiError::invalid("an observation's `real` must be an absolute path"));
+        }
+        let place = wire::place(&mut action, Sight::Live);
+        let Place { project, other_projects, cwd, home, .. } = &place;
         if other_projects.len() > OTHER_PROJECTS_MAX {
             let message = format!("`action.other_projects` is over the limit of {OTHER_PROJECTS_MAX} directories");
             return Err(ApiError::new(v1::Reason::TooLarge, message));
         }
-        let paths = [("action.project", &project), ("action.cwd", &cwd), ("action.home", &home)];
+        let paths = [("action.project", project), ("action.cwd", cwd), ("action.home", home)];
         for (field, path) in paths.into_iter().chain(other_projects.iter().map(|path| ("action.other_projects", path)))
         {
             input::within(field, path, PATH_BYTES_MAX)?;
@@ -50,8 +61,7 @@ impl Api {
                 return Err(ApiError::invalid(format!("`{field}` must be an absolute path, in UTF-8")));
             }
         }
-        let place = Place { site, project, other_projects, cwd, home, links };
-        Ok(Action::new(&tool, &args, place, &self.settings.limits.into())?)
+        Ok(Action::new(&tool, &action.args, place, &self.settings.limits.into())?)
     }
 }
 
@@ -75,6 +85,11 @@ impl Subject {
 
     pub fn digest(&self, keys: &Keyring, purpose: Digested, bytes: Vec<u8>) -> Digests {
         keys.digest(purpose, &bound_to(&self.environment, bytes))
+    }
+
+    /// A job's grants are for exactly its action, and rules do not see an environment.
+    pub fn takes_similar_grants(&self) -> bool {
+        self.job.is_none() && self.environment == Environment::default()
     }
 
     /// Adds what policy does not know of.
@@ -108,14 +123,16 @@ impl Subject {
     }
 
     fn place(&self) -> [(&'static str, u32); 7] {
-        let Place { site, project, cwd, home, links, other_projects: _ } = self.action.place();
+        let place @ Place { site, project, cwd, home, .. } = self.action.place();
+        let links =
+            if self.job.is_some() { serde_json::json!(place.links) } else { serde_json::json!(place.all_links()) };
         let sum = |text: &str| crc32fast::hash(text.as_bytes());
         [
             ("`site`", sum(self.job.as_ref().map_or(site, JobAsking::site))),
             ("`project`", sum(project)),
             ("`cwd`", sum(cwd)),
             ("`home`", sum(home)),
-            ("`links`", sum(&serde_json::json!(links).to_string())),
+            ("`links`", sum(&links.to_string())),
             ("`environment`", crc32fast::hash(&bound_to(&self.environment, Vec::new()))),
             ("job", sum(self.job.as_ref().map_or("", JobAsking::name))),
         ]

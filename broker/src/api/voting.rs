@@ -1,3 +1,6 @@
+use std::convert::Infallible;
+use std::ops::ControlFlow::Continue;
+
 use countersign_policy::Policy;
 use countersign_proto::v1::{self, Decision, Reason, Role, Scope};
 
@@ -18,10 +21,16 @@ impl Api {
             (Decision::Deny, _) => (Scope::Unspecified, input::remark("reason", &input.reason)?),
         };
         let identity = identity(call, input.identity)?;
+        let similar = input.similar && decision == Decision::Approve;
+        if similar && scope == Scope::Once {
+            return Err(ApiError::invalid("`similar` leaves a grant, so it needs the scope `session` or `always`"));
+        }
 
         let command = |view: &View, policy: &Policy| {
             let (person, request) = (person(call, identity.as_ref(), policy)?, requests::find(view, call, id)?);
             let breaker = || terms::breaker(&policy.terms(&request.asker.agent, &[]), &request.asker);
+            let descriptions =
+                if scope > Scope::Once { self.grant_descriptions(view, &request)? } else { (None, None) };
             let vote = CastVote {
                 id,
                 person,
@@ -31,24 +40,33 @@ impl Api {
                 reason: self.seal_remark(&request.fingerprint.card.0, &reason)?,
                 terms: terms::of_request(policy, &request),
                 breaker: if decision == Decision::Deny { breaker() } else { 0 },
-                grant_description: if scope > Scope::Once { self.grant_description(view, &request)? } else { None },
+                grant_description: descriptions.0,
+                similar,
+                similar_description: descriptions.1.filter(|_| similar),
             };
-            Ok((vote, ()))
+            Ok(Continue::<Infallible, _>((vote, ())))
         };
         let stranger = person(call, identity.as_ref(), self.log.view()?.policy()?).err();
         if let Some(error) = stranger {
             return Err(self.forbid(call, identity, error).await);
         }
-        let (Committed { answer: (result, request), cursor }, ()) = self.commit_judged(call, 0, command).await?;
+        let Continue((Committed { answer: (result, request), cursor }, ())) =
+            self.commit_judged(call, 0, command).await?;
         Ok(v1::VoteResponse { result: result.into(), request: Some(self.present(&request)?), cursor: Some(cursor) })
     }
 
-    fn grant_description(&self, view: &View, request: &Request) -> Reply<Option<Sealed>> {
-        let Some(reach) = request.fingerprint.reach else { return Ok(None) };
-        let stored = self.open_card(view, request)?;
-        let summary = self.open_brief(request)?.summary;
-        let description = GrantDescription { summary, reach: stored.card()?.reach, as_rule: stored.as_rule };
-        Ok(Some(self.keys.seal(Sealing::Grant, &reach.mac, &description)?))
+    /// Those of the exact grant, and of the one for similar actions.
+    fn grant_descriptions(&self, view: &View, request: &Request) -> Reply<(Option<Sealed>, Option<Sealed>)> {
+        let Some(bound_to) = request.fingerprint.reach else { return Ok((None, None)) };
+        let (stored, summary) = (self.open_card(view, request)?, self.open_brief(request)?.summary);
+        let seal = |(reach, as_rule)| {
+            self.keys.seal(
+                Sealing::Grant,
+                &bound_to.mac,
+                &GrantDescription { summary: summary.clone(), reach, as_rule },
+            )
+        };
+        Ok((Some(seal((stored.card()?.reach, stored.as_rule))?), stored.similar.map(seal).transpose()?))
     }
 }
 

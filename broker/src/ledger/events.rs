@@ -1,6 +1,6 @@
 //! The audit trail: each event names the hash of the one before.
 
-use countersign_proto::v1::{Cursor, Event, EventKind, Scope};
+use countersign_proto::v1::{Basis, Cursor, Event, EventKind, Scope};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +100,15 @@ impl Request {
             rules: self.rules.clone(),
             grant_id: self.grant.map(|id| id.to_string()).unwrap_or_default(),
             traceparent: self.traceparent.clone(),
+            subject: match self.covered_by.as_slice() {
+                several @ [_, _, ..] => Vec::from_iter(several.iter().map(ToString::to_string)).join(" "),
+                _ => String::new(),
+            },
+            outcome: match (self.stage.basis(), self.would_deny) {
+                (Basis::Observe, true) => "deny".into(),
+                (Basis::Observe, false) => "ask".into(),
+                _ => String::new(),
+            },
             ..self.asker.event(kind)
         }
     }

@@ -24,6 +24,8 @@ pub enum Rejection {
     NotAVoter(String),
     #[error("policy does not offer the scope `{}` for this request", .0.word())]
     ScopeNotOffered(Scope),
+    #[error("this request's card offers no grant for similar actions")]
+    SimilarNotOffered,
     #[error("request {} is {}, not approved", .0.id, .0.stage.state().word())]
     NotApproved(Box<Request>),
     #[error("this is not the action that was approved; present it unchanged, or ask for the new one")]

@@ -22,7 +22,7 @@ pub static SIGN_INS: Table<super::SignIn> = Table::new(Shelf::State, b'i');
 pub(super) static DUE: Table<(LogTime, Due)> = Table::new(Shelf::State, b'D');
 /// The numbers of pending and approved requests, by number.
 pub static OPEN: Table<u64> = Table::new(Shelf::State, b'O');
-/// The same, for those with a session: by agent, session, action digest and number.
+/// The same, by agent, session, action digest and number.
 pub(super) static REJOIN: Table<u64> = Table::new(Shelf::State, b'R');
 /// By agent.
 pub(super) static LOAD: Table<Load> = Table::new(Shelf::State, b'L');
@@ -34,7 +34,8 @@ pub(super) static USAGE: Table<super::Usage> = Table::new(Shelf::State, b'U');
 pub(super) static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
 /// By the number of the request that left it.
 pub static GRANTS: Table<Grant> = Table::new(Shelf::State, b'g');
-/// Grant numbers, by agent, session (empty for `always`), unattendedness and reach digest.
+/// Grant numbers, by agent, session (empty for `always`), unattendedness and reach digest. A grant for similar
+/// actions has a row for each of its keys, with its number after that.
 pub(super) static GRANT_REACH: Table<u64> = Table::new(Shelf::State, b'r');
 /// By name.
 pub(super) static LEASES: Table<Lease> = Table::new(Shelf::State, b'l');

@@ -41,7 +41,7 @@ impl View {
         view.head = Head::read(&view.tables)?;
         view.policy = match last.filter(|last| last.head.policy_generation == view.head.policy_generation) {
             Some(last) => last.policy.clone(),
-            None => view.policy_text(keys)?.and_then(|text| Policy::parse("policy", &text).ok()).map(Arc::new),
+            None => view.policy_text(keys)?.and_then(|text| Policy::restore("policy", &text).ok()).map(Arc::new),
         };
         Ok(view)
     }

@@ -90,7 +90,7 @@ impl From<Rejection> for ApiError {
             Rejection::NoSuchJob => Reason::NotFound,
             Rejection::KeyReused => Reason::KeyReused,
             Rejection::NotAVoter(_) => Reason::NotAVoter,
-            Rejection::ScopeNotOffered(_) => Reason::ScopeNotOffered,
+            Rejection::ScopeNotOffered(_) | Rejection::SimilarNotOffered => Reason::ScopeNotOffered,
             Rejection::NotApproved(_) => Reason::NotApproved,
             Rejection::ActionChanged => Reason::ActionChanged,
             Rejection::Spent => Reason::Spent,

@@ -176,8 +176,8 @@ impl From<Limits> for countersign_policy::Limits {
 pub enum SettingsError {
     #[error("cannot read {0}: {1}")]
     Read(PathBuf, io::Error),
-    #[error("{0}: {1}")]
-    Parse(PathBuf, Box<toml::de::Error>),
+    #[error("{0}: {1}{2}")]
+    Parse(PathBuf, Box<toml::de::Error>, &'static str),
     #[error("{0}: {1}")]
     Invalid(PathBuf, &'static str),
 }
@@ -211,8 +211,10 @@ impl Settings {
     }
 
     fn parse(path: PathBuf, text: &str, folder: &Path) -> Result<Self, SettingsError> {
-        let mut settings: Self =
-            toml::from_str(text).map_err(|error| SettingsError::Parse(path.clone(), error.into()))?;
+        let mut settings: Self = toml::from_str(text).map_err(|error| {
+            let unseen = countersign_connect::unseen_cause(text, error.span().unwrap_or_default().start);
+            SettingsError::Parse(path.clone(), error.into(), unseen.unwrap_or_default())
+        })?;
         if let Some(mistake) = settings.mistake() {
             return Err(SettingsError::Invalid(path, mistake));
         }

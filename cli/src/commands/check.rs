@@ -1,10 +1,9 @@
 use std::io::{self, BufRead, Read};
 use std::path::PathBuf;
 
-use countersign_client::{Action, v1};
-use countersign_policy::{
-    self as policy, ActionError, Asker, Context, Judgement, Limits, Place, Policy, STARTER, Shown,
-};
+use countersign_broker::wire;
+use countersign_client::{Action, ROUNDS_MAX, Word, observe, v1};
+use countersign_policy::{self as policy, ActionError, Asker, Bypass, Judgement, Limits, Policy, Shown, Sight};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -18,10 +17,11 @@ const ENVELOPE_BYTES: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// The policy to judge by [default: the starter policy]
+    /// The policy to judge by [default: the one in force]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Judge one {"tool", "args", "cwd", "project", "home"} a line from standard input
+    /// Judge one {"tool", "args"} a line from standard input. A line may also have "agent", "context", "job", "site",
+    /// "cwd", "project" and "home"
     #[arg(long, conflicts_with = "command")]
     batch: bool,
     /// The agent that asks
@@ -47,6 +47,7 @@ pub struct Check {
 }
 
 #[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Line<'a> {
     tool: String,
     #[serde(borrow)]
@@ -54,6 +55,10 @@ struct Line<'a> {
     cwd: Option<PathBuf>,
     project: Option<PathBuf>,
     home: Option<PathBuf>,
+    agent: Option<String>,
+    context: Option<String>,
+    job: Option<String>,
+    site: Option<String>,
 }
 
 struct Checker<'a> {
@@ -63,41 +68,37 @@ struct Checker<'a> {
 }
 
 impl Check {
-    pub fn execute(self, global: &Global) -> Outcome {
+    pub async fn execute(self, global: &Global) -> Outcome {
         let policy = match &self.policy {
             Some(file) => super::policy::load(file)?.0,
-            None => Policy::parse("the starter policy", STARTER)
-                .map_err(|error| Failure::new(Exit::BAD_CONFIGURATION, error))?,
+            None => super::policy::in_force(global).await?.policy,
         };
         let broker_home = std::path::absolute(global.home()?.path())?.to_string_lossy().into_owned();
-        let own = global.home()?.path().join("policy.toml");
-        if self.policy.is_none() && std::fs::read_to_string(&own).is_ok_and(|text| text != STARTER) {
-            note(format_args!("countersign: this is the starter policy; for yours, add --policy {}", own.display()));
-        }
         let checker = Checker { options: &self, policy, broker_home };
         if self.batch { checker.batch() } else { checker.explain(global) }
     }
 }
 
 impl Checker<'_> {
-    /// Judges the action as the broker would get it from this machine, with its symbolic links followed.
-    fn judge(&self, action: Action) -> Result<(policy::Action, Judgement), ActionError> {
-        let Check { agent, context, site, .. } = self.options;
-        let v1::Action { tool, args, site: this_site, project, other_projects, cwd, home, links, .. } =
-            action.to_wire();
-        let place = Place { site: site.clone().unwrap_or(this_site), project, other_projects, cwd, home, links };
-        let action = policy::Action::new(&tool, &args, place, &Limits::default())?;
-        let context = match context {
-            v1::Context::Cli => Context::Cli,
-            v1::Context::Chat => Context::Chat,
-            v1::Context::Cron => Context::Cron,
-            _ => Context::Headless,
-        };
-        let job = self.options.job.as_deref().unwrap_or_default();
-        let judgement = self
-            .policy
-            .judge(&action, &Asker { agent, context, job, wishes_bypass: false, broker_home: &self.broker_home });
-        Ok((action, judgement))
+    fn asker(&self) -> Asker<'_> {
+        let Check { agent, context, job, .. } = self.options;
+        let job = job.as_deref().unwrap_or_default();
+        Asker { agent, context: wire::context(*context), job, wishes_bypass: false, broker_home: &self.broker_home }
+    }
+
+    /// Judges the action as the broker would get it from this machine, at the start of a conversation.
+    fn judge(&self, action: Action, asker: &Asker) -> Result<(policy::Action, Judgement), ActionError> {
+        let (mut stated, mut rounds) = (v1::Action { observes: true, ..action.to_wire() }, 0);
+        loop {
+            let place = wire::place(&mut stated.clone(), Sight::Live);
+            let action = policy::Action::new(&stated.tool, &stated.args, place, &Limits::default())?;
+            let mut judgement = self.policy.judge(&action, asker);
+            rounds += 1;
+            if judgement.looks.is_empty() || rounds == ROUNDS_MAX {
+                return Ok((action, judgement));
+            }
+            stated.observations.extend(observe(&wire::looks(std::mem::take(&mut judgement.looks), None)));
+        }
     }
 
     fn explain(&self, global: &Global) -> Outcome {
@@ -106,19 +107,25 @@ impl Checker<'_> {
             words => Action::program(words.iter().map(String::as_str)),
         };
         let action = self.options.project.place(action, self.options.cwd.clone());
-        let (action, judgement) = self.judge(action).map_err(|error| Failure::new(Exit::BAD_INPUT, error))?;
+        let action = self.options.site.iter().fold(action, Action::at_site);
+        let (action, judgement) =
+            self.judge(action, &self.asker()).map_err(|error| Failure::new(Exit::BAD_INPUT, error))?;
         let effects = judgement.explain(&action);
         let mut result = outcome(&judgement);
         let listed =
             effects.iter().map(|one| json!({ "effect": one.effect, "verdict": one.verdict.as_str(), "why": one.why }));
         result.insert("effects".into(), listed.collect());
         let rows = effects.iter().map(|one| [one.verdict.as_str().into(), one.effect.clone(), one.why.clone()]);
-        let remark = if judgement.bypass.is_some() { " (only because mode is off)" } else { "" };
+        let remark = match judgement.bypass {
+            Some(Bypass::Observe) => " (policy only observes, so it would be let through)",
+            Some(_) => " (only because mode is off)",
+            None => "",
+        };
         let table = text::table(["VERDICT", "EFFECT", "WHY"], rows, "It has no effects.");
         if global.json {
             print(json!(result))
         } else {
-            print(format_args!("{}{remark}\n\n{table}", judgement.verdict.as_str()))
+            print(format_args!("{}{remark}\n\n{table}", verdict(&judgement)))
         }?;
         Ok(Exit::OK)
     }
@@ -155,20 +162,33 @@ impl Checker<'_> {
     }
 
     fn line(&self, json: &[u8]) -> Result<Judgement, String> {
-        let Line { tool, args, cwd, project, home } = serde_json::from_slice(json)
+        let Line { tool, args, cwd, project, home, agent, context, job, site } = serde_json::from_slice(json)
             .map_err(|error| format!(r#"expected one {{"tool", "args"}} object in UTF-8: {error}"#))?;
         let action = home.into_iter().fold(Action::tool(tool, args.get()), Action::with_home);
         let action = self.options.project.place(action, cwd.or(self.options.cwd.clone()));
         let action = project.into_iter().fold(action, Action::in_project);
-        self.judge(action).map(|(_, judgement)| judgement).map_err(|error| error.to_string())
+        let action = site.or(self.options.site.clone()).into_iter().fold(action, Action::at_site);
+        let named = |word: String| {
+            v1::Context::from_word(&word).map(wire::context).ok_or("`context` must be cli, chat, cron or headless")
+        };
+        let usual = self.asker();
+        let asker = Asker {
+            agent: agent.as_deref().unwrap_or(usual.agent),
+            context: context.map(named).transpose()?.unwrap_or(usual.context),
+            job: job.as_deref().unwrap_or(usual.job),
+            ..usual
+        };
+        self.judge(action, &asker).map(|(_, judgement)| judgement).map_err(|error| error.to_string())
     }
 }
 
+/// A policy that only observes is checked for what it would do.
+fn verdict(judgement: &Judgement) -> &'static str {
+    if judgement.observes { judgement.unbypassed } else { judgement.verdict }.as_str()
+}
+
 fn outcome(judgement: &Judgement) -> serde_json::Map<String, serde_json::Value> {
-    let fields = [
-        ("verdict", json!(judgement.verdict.as_str())),
-        ("floor", json!(judgement.floor)),
-        ("rules", json!(judgement.rules)),
-    ];
+    let fields =
+        [("verdict", json!(verdict(judgement))), ("floor", json!(judgement.floor)), ("rules", json!(judgement.rules))];
     fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
 }

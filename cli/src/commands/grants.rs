@@ -44,7 +44,8 @@ async fn list(agent: String, global: &Global) -> Outcome {
             text::time_left(grant.expire_time),
             agent,
             grant.voters.join(", "),
-            grant.reach.clone(),
+            // Those of 0.1.0 do not name their command.
+            grant.reach.replacen("this same command", &format!("exactly `{}`", grant.summary), 1),
         ]
     });
     global

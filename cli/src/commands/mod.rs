@@ -142,7 +142,7 @@ impl Command {
             Self::Deny(command) => command.execute(global).await,
             Self::Login(command) => command.execute(global).await,
 
-            Self::Check(command) => command.execute(global),
+            Self::Check(command) => command.execute(global).await,
             Self::Policy(command) => command.execute(global).await,
             Self::Grants(command) => command.execute(global).await,
             Self::Session(command) => command.execute(global).await,

@@ -13,6 +13,9 @@ pub struct Approve {
     /// This request alone, the same effects for the rest of the session, or until revoked
     #[arg(long, default_value = "once", ignore_case = true, value_parser = one_of::<Scope>(&["once", "session", "always"]))]
     scope: Scope,
+    /// Grant what the card offers for similar actions, and not just this one. It needs --scope session or always
+    #[arg(long)]
+    similar: bool,
 }
 
 impl Approve {
@@ -22,6 +25,7 @@ impl Approve {
                 id: self.id,
                 decision: Decision::Approve.into(),
                 scope: self.scope.into(),
+                similar: self.similar,
                 ..Default::default()
             },
             global,

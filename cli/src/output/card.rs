@@ -32,6 +32,7 @@ pub fn render(request: &v1::Request) -> String {
         field("Needs", &needs.collect::<Vec<_>>().join("\n"));
         if request.scopes().any(|scope| scope > Scope::Once) {
             field("A grant", &card.reach);
+            field("Wider", card.similar.as_deref().unwrap_or_default());
         }
     }
     for vote in &request.votes {

@@ -35,6 +35,7 @@ pub fn voter(vote: &v1::Vote) -> String {
     let channel = vote.identity.as_ref().map(|identity| format!(" in {}", identity.platform)).unwrap_or_default();
     match vote.scope() {
         Scope::Unspecified => format!("{}{channel}", vote.person),
+        scope if vote.similar => format!("{}{channel} ({}, similar)", vote.person, scope.word()),
         scope => format!("{}{channel} ({})", vote.person, scope.word()),
     }
 }

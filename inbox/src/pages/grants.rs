@@ -30,7 +30,7 @@ pub async fn show(viewer: Viewer, Query(Filter { agent, after }): Query<Filter>)
                     a href={ "/requests/" (grant.id) } { code.summary { (grant.summary) } }
                     p.reach { (grant.reach) }
                     p.about {
-                        (pill(&grant.scope().word())) " " strong { (grant.agent) } " on " bdi { (grant.site) }
+                        (pill(&grant.scope().word())) " " @if grant.similar { (pill("similar")) " " } strong { (grant.agent) } " on " bdi { (grant.site) }
                         @if !grant.session.is_empty() { " in " bdi { (grant.session) } }
                         @if grant.unattended { ", unattended" }
                         " · by " (grant.voters.join(", ")) ", " (time(grant.create_time)) " " (countdown(grant.expire_time))

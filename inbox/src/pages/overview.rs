@@ -1,4 +1,4 @@
-//! Three charts. They are SVG shapes with classes, since the content security policy allows no inline style.
+//! Four charts. They are SVG shapes with classes, since the content security policy allows no inline style.
 
 use std::time::Duration;
 
@@ -49,6 +49,7 @@ pub async fn show(viewer: Viewer, Query(filter): Query<Filter>) -> Reply {
         }
         div.figures { @for (figure, name) in figures { div.panel { strong { (figure) } span { (name) } } } }
         section.panel { h2 { "Outcomes, besides allowed" } (outcomes(&overview.periods)) }
+        section.panel.topics { h2 { "What asks most" } (bars(&topics(&overview.topics), "Nothing has been held for people")) }
         div.pair {
             section.panel { h2 { "Time to an answer" } (bars(&answer_times(&overview.answer_times), "Nobody has answered a request")) }
             section.panel { h2 { "Rules that ask most" } (bars(&rules(&overview.rules), "Nothing has been held for people")) }
@@ -102,6 +103,10 @@ fn answer_times(buckets: &[v1::AnswerTimes]) -> Vec<(Markup, u64)> {
 fn rules(rules: &[v1::RuleCount]) -> Vec<(Markup, u64)> {
     let label = |rule: &str| html! { a href=(link("/history", &[("q", rule)])) { (rule) } };
     rules.iter().map(|each| (label(&each.rule), each.count)).collect()
+}
+
+fn topics(topics: &[v1::TopicCount]) -> Vec<(Markup, u64)> {
+    topics.iter().map(|each| (html! { code { bdi { (each.topic) } } }, each.count)).collect()
 }
 
 fn bars(rows: &[(Markup, u64)], if_empty: &str) -> Markup {

@@ -22,6 +22,8 @@ pub struct Ballot {
     scope: String,
     #[serde(default)]
     reason: String,
+    #[serde(default)]
+    similar: String,
 }
 
 pub async fn vote(Path(id): Path<String>, Posted(viewer, ballot): Posted<Ballot>) -> Reply<Redirect> {
@@ -30,8 +32,8 @@ pub async fn vote(Path(id): Path<String>, Posted(viewer, ballot): Posted<Ballot>
         Decision::Approve => Scope::from_word(&ballot.scope).ok_or(Problem::Malformed)?,
         _ => Scope::Unspecified,
     };
-    let vote =
-        v1::VoteRequest { id, decision: decision.into(), scope: scope.into(), reason: ballot.reason, identity: None };
+    let (reason, similar) = (ballot.reason, ballot.similar == "true");
+    let vote = v1::VoteRequest { id, decision: decision.into(), scope: scope.into(), reason, identity: None, similar };
     let answer = rpc!(viewer.client, approvals.vote, vote).await?;
     Ok(Redirect::to(&format!(
         "/requests/{}?vote={}",
@@ -137,7 +139,6 @@ fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer) -> Markup {
             }
         }
     };
-    let grants: Vec<_> = request.scopes().filter(|scope| *scope > Scope::Once).collect();
     html! {
         h2 { "Your answer" }
         @if !is_voter(request, &viewer.me.name) { p.notice.plain { "Policy does not list you for this request." } }
@@ -151,19 +152,29 @@ fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer) -> Markup {
                 button.deny { "Deny" }
             }
         }))
-        @if !grants.is_empty() {
+        @if let Some(similar) = &card.similar {
+            (form("approve", html! {
+                input type="hidden" name="similar" value="true";
+                p.reach { span { (similar) } }
+                (grant_buttons(request, ["Allow similar for this session", "Always allow similar"]))
+            }))
+        }
+        @if request.scopes().any(|scope| scope > Scope::Once) {
             (form("approve", html! {
                 p.reach { "A grant would cover " span { (card.reach) } }
-                @for scope in grants {
-                    @let (label, until) = match scope {
-                        Scope::Session => ("Approve for this session", "in this session"),
-                        _ => ("Approve always", "until revoked"),
-                    };
-                    button.wide name="scope" value=(scope.word()) {
-                        (label) small { (request.agent) " on " bdi { (request.site) } ", " (until) }
-                    }
-                }
+                (grant_buttons(request, ["Approve for this session", "Approve always"]))
             }))
+        }
+    }
+}
+
+fn grant_buttons(request: &v1::Request, [session, always]: [&str; 2]) -> Markup {
+    html! {
+        @for scope in request.scopes().filter(|scope| *scope > Scope::Once) {
+            @let (label, until) = if scope == Scope::Session { (session, "in this session") } else { (always, "until revoked") };
+            button.wide name="scope" value=(scope.word()) {
+                (label) small { (request.agent) " on " bdi { (request.site) } ", " (until) }
+            }
         }
     }
 }

@@ -24,7 +24,7 @@ pub fn timeline(request: &v1::Request, deliveries: &[v1::Delivery]) -> Markup {
                 @let word = if vote.decision() == Decision::Approve { "approved" } else { "denied" };
                 (step(word, vote.time, html! {
                     strong { (vote.person) } " " (word)
-                    @if vote.decision() == Decision::Approve { " (" (vote.scope().word()) ")" }
+                    @if vote.decision() == Decision::Approve { " (" (vote.scope().word()) (if vote.similar { ", similar)" } else { ")" }) }
                     @if let Some(identity) = &vote.identity { " in " (identity.platform) }
                     @if !vote.reason.is_empty() { blockquote { (vote.reason) } }
                 }))

@@ -52,20 +52,8 @@ impl Mistake {
     /// Names the causes that a person cannot see in their editor.
     pub fn syntax(text: &str, error: &toml::de::Error) -> Mistake {
         let span = error.span().unwrap_or(0..0);
-        let start = text.get(..span.start).and_then(|before| before.rfind('\n')).map_or(0, |newline| newline + 1);
-        let line = text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
-        let mistake = Mistake::new(span, error.message());
-        if text.contains('\0') {
-            mistake.help("the file holds NUL bytes, as UTF-16 does: save it as UTF-8")
-        } else if line.contains(['“', '”', '‘', '’']) {
-            mistake.help("this line has curly quotes: use straight ones")
-        } else if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{3000}']) {
-            mistake.help("this line has a non-breaking or invisible space: use a plain one")
-        } else if line.contains('\r') {
-            mistake.help("lines end in a bare carriage return: save the file with LF or CRLF")
-        } else {
-            mistake
-        }
+        let cause = countersign_connect::unseen_cause(text, span.start);
+        cause.into_iter().fold(Mistake::new(span, error.message()), Mistake::help)
     }
 }
 

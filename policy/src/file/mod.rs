@@ -3,6 +3,7 @@
 mod error;
 mod rules;
 mod settings;
+mod tests;
 mod value;
 
 use std::collections::BTreeMap;
@@ -43,6 +44,7 @@ pub(crate) struct File {
     pub people: BTreeMap<String, Person>,
     pub tools: BTreeMap<String, ToolShape>,
     pub rules: Vec<Rule>,
+    pub tests: Vec<tests::Test>,
 }
 
 impl File {
@@ -80,6 +82,7 @@ fn read(text: &str) -> Result<File, Mistake> {
     if let Some(rules) = top.take("rule") {
         file.rules = rules::read(rules)?;
     }
+    file.tests = top.get("test", tests::read)?.unwrap_or_default();
     top.finish()?;
     Ok(file)
 }

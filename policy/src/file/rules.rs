@@ -44,6 +44,12 @@ fn read_rule(value: Value) -> Result<(Rule, bool), Mistake> {
         table.digest(&["run", "read", "write", "send", "tool", "except", "exact", "agents", "when", "verdict"]);
     let name = table.get("name", Value::text)?;
     let exact = table.get("exact", Value::switch)?.unwrap_or(false);
+    let verdict = table.get("verdict", |value| value.keyword(&verdicts))?;
+    let similar = table.get("similar", Value::switch)?.unwrap_or(false);
+    let mut uses = Vec::new();
+    for key in ["run", "write", "send", "tool"].into_iter().filter(|_| similar && verdict == Some(Verdict::Allow)) {
+        uses.extend(table.get(key, Value::texts)?.into_iter().flatten().map(|text| (key, text)));
+    }
     let mut all = patterns(&mut table, "run", |text| RunPattern::parse(text, exact).map(Pattern::Run))?;
     all.extend(patterns(&mut table, "read", |text| PathPattern::parse(text).map(Pattern::Read))?);
     all.extend(patterns(&mut table, "write", |text| PathPattern::parse(text).map(Pattern::Write))?);
@@ -54,7 +60,6 @@ fn read_rule(value: Value) -> Result<(Rule, bool), Mistake> {
     let condition =
         |value: Value| Condition::parse(&value.text()?).map_err(|(cause, help)| value.mistake(cause).help(help));
     let when = table.get("when", condition)?;
-    let verdict = table.get("verdict", |value| value.keyword(&verdicts))?;
     let message = table.get("message", Value::text)?;
     let examples =
         table.get("examples", |value| value.each(|item| Ok((item.text()?, item.span()))))?.unwrap_or_default();
@@ -65,7 +70,14 @@ fn read_rule(value: Value) -> Result<(Rule, bool), Mistake> {
     let Some(verdict) = verdict else {
         return wrong("this rule has no verdict", r#"add verdict = "allow", "ask" or "deny""#);
     };
-    if all.is_empty() {
+    if similar && verdict == Verdict::Deny {
+        return wrong("`similar` is for rules that ask or allow", "remove it");
+    } else if !uses.is_empty() && (!all.is_empty() || exact || !examples.is_empty()) {
+        return wrong(
+            "a rule that allows `similar` actions takes no `read`, `exact` or `examples`",
+            "give those a rule of their own",
+        );
+    } else if all.is_empty() && uses.is_empty() {
         return wrong("this rule matches nothing", r#"add run, read, write, send or tool; tool = ["*"] is everything"#);
     } else if agents.as_ref().is_some_and(Vec::is_empty) {
         return wrong("this rule is for no agent", "name some agents, or remove `agents` to mean all");
@@ -79,5 +91,5 @@ fn read_rule(value: Value) -> Result<(Rule, bool), Mistake> {
     let named = name.is_some();
     // Names are stored in the clear and outlive a reload, so this one holds neither the patterns nor a position.
     let name = name.unwrap_or_else(|| format!("rule-{identity:08x}"));
-    Ok((Rule { name, patterns: all, except, agents, when, verdict, message, review, examples }, named))
+    Ok((Rule { name, patterns: all, except, similar, uses, agents, when, verdict, message, review, examples }, named))
 }

@@ -9,6 +9,7 @@ use crate::{Escalation, Scope, Unattended};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Manual,
+    Observe,
     Off,
 }
 
@@ -93,13 +94,16 @@ fn mode(value: Value) -> Result<Mode, Mistake> {
     match value.as_bool() {
         Some(true) => Ok(Mode::Manual),
         Some(false) => Ok(Mode::Off),
-        None => value.keyword(&[("manual", Mode::Manual), ("off", Mode::Off)]),
+        None => value.keyword(&[("manual", Mode::Manual), ("observe", Mode::Observe), ("off", Mode::Off)]),
     }
 }
 
 fn workspace(value: Value) -> Result<String, Mistake> {
     let path = value.text()?;
     match path.starts_with('/') || path.starts_with("~/") {
+        true if path.contains("**") || path.contains(['[', '{']) => Err(value
+            .mistake("a workspace takes only the wildcards `*` and `?`")
+            .help("list each folder, or use `*` for one name")),
         true => Ok(path),
         false => Err(value.mistake("a workspace is an absolute path").help("start it with / or ~/")),
     }

@@ -154,6 +154,12 @@ impl<'a> Value<'a> {
         self.each(|item| item.name(&item.text()?))
     }
 
+    /// A table as a tool's arguments.
+    pub fn json(self) -> Result<serde_json::Value, Mistake> {
+        let deserializer = toml::de::ValueDeserializer::from(self.0.clone());
+        serde::Deserialize::deserialize(deserializer).map_err(|_| self.expected("a table of arguments"))
+    }
+
     pub fn as_bool(self) -> Option<bool> {
         self.0.get_ref().as_bool()
     }

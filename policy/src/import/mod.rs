@@ -106,10 +106,7 @@ impl Draft {
         let fixed_program = !program.trim_end_matches('*').contains(['*', '?']) && !program.starts_with('*');
         let fits = is_simple(pattern) && fixed_program && RunPattern::parse(pattern, false).is_ok();
         if verdict == Verdict::Allow {
-            if fits {
-                self.add(verdict, "run", pattern, if glob.ends_with('*') { "" } else { "exact = true\n" });
-            }
-            return fits;
+            return if fits { self.allow(glob, program) } else { is_simple(glob) && self.allow_with_variables(glob) };
         }
         // After a leading wildcard the text may be no command at all, as in `*DROP TABLE*`.
         let fits = fits && (pattern == glob || crate::shell::is_known_program(program));
@@ -123,6 +120,34 @@ impl Draft {
             let regex = crate::json::quote(&format!(r"(?is)^\s*{}\s*$", regex_of(glob)));
             self.add(verdict, "tool", "shell", &when(&format!("args.command.matches({regex})")));
         }
+        true
+    }
+
+    fn allow(&mut self, glob: &str, program: &str) -> bool {
+        let name = program.rsplit('/').next().unwrap_or_default();
+        if crate::shell::runs_commands(name) && glob.ends_with('*') {
+            self.note(glob, "it allows that program itself; a script or command that it runs is judged on its own");
+        }
+        if glob.trim_end_matches('*').contains('*')
+            || (glob.ends_with('*') && !glob.ends_with(" *") && !glob.contains(' '))
+        {
+            self.note(glob, "a wildcard within the command now stands for one word at most");
+        }
+        self.add(Verdict::Allow, "run", glob, if glob.ends_with('*') { "" } else { "exact = true\n" });
+        true
+    }
+
+    /// A pattern cannot name a variable, so a condition holds the whole command line to the original.
+    fn allow_with_variables(&mut self, glob: &str) -> bool {
+        let command = Vec::from_iter(glob.split(' ').skip_while(|word| word.contains('='))).join(" ");
+        let is_fixed = !glob.trim_end_matches('*').contains(['*', '?']);
+        if command == glob || !is_fixed || command.starts_with('*') || RunPattern::parse(&command, false).is_err() {
+            return false;
+        }
+        let (start, rest) = glob.strip_suffix(" *").map_or((glob, ""), |start| (start, r"( [^;&|`$()<>\n]*)?"));
+        let regex = crate::json::quote(&format!("^{}{rest}$", regex::escape(start)));
+        self.add(Verdict::Allow, "run", &command, &when(&format!("args.command.matches({regex})")));
+        self.note(glob, "it holds only where the command stands alone, and not for a variable that changes what runs");
         true
     }
 }

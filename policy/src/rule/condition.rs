@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::Expr;
-use cel::{Env, Program, Value};
+use cel::{Env, ExecutionError, Program, Value};
 
 use crate::file::suggestion;
 use crate::json::Json;
@@ -115,13 +115,16 @@ impl Condition {
         stack::guarded(true, compile).unwrap_or_else(|| Err(invalid("it could not be parsed")))
     }
 
-    /// `None` for an error, or a result that is not a boolean.
-    pub fn holds(&self, facts: &Facts) -> Option<bool> {
+    /// An error quotes nothing of the action.
+    pub fn holds(&self, facts: &Facts) -> Result<bool, &'static str> {
         let context = facts.context(self.uses_args);
-        stack::guarded(self.deep, || match self.program.execute(context) {
-            Ok(Value::Bool(holds)) => Some(holds),
-            _ => None,
-        })?
+        let outcome = stack::guarded(self.deep, || match self.program.execute(context) {
+            Ok(Value::Bool(holds)) => Ok(holds),
+            Ok(_) => Err("its result is neither true nor false"),
+            Err(ExecutionError::NoSuchKey(_)) => Err("an argument that it names is missing"),
+            Err(_) => Err("a value is not of the type that it needs, such as text where it compares numbers"),
+        });
+        outcome.unwrap_or(Err("it could not be evaluated"))
     }
 }
 

@@ -45,6 +45,10 @@ pub(crate) struct Rule {
     pub name: String,
     pub patterns: Vec<Pattern>,
     pub except: Vec<PathPattern>,
+    /// On an `ask` rule, a card may offer a grant for similar actions. An `allow` rule stands in for such a grant.
+    pub similar: bool,
+    /// For such an `allow` rule, in place of patterns: each key, with the text as a card gives it.
+    pub uses: Vec<(&'static str, String)>,
     pub agents: Option<Vec<String>>,
     pub when: Option<Condition>,
     pub verdict: Verdict,
@@ -79,7 +83,7 @@ impl Rule {
                 words = pattern.covers(run, origin)?;
                 Fit::Yes
             }
-            (Pattern::Run(pattern), Kind::Run(run)) => pattern.touches(run),
+            (Pattern::Run(pattern), Kind::Run(run)) => pattern.touches(run, origin),
             (Pattern::Read(pattern), Kind::File(Access::Read, path)) => on_path(pattern, path),
             (Pattern::Read(pattern), Kind::File(Access::List, path)) if self.verdict == Verdict::Deny => {
                 (on_path(pattern, path) == Fit::Yes).into()
@@ -142,6 +146,7 @@ pub(crate) struct RuleSet {
     /// How many patterns the rules have in all.
     pub patterns: usize,
     by_name: HashMap<String, usize>,
+    by_use: HashMap<(&'static str, String), Vec<usize>>,
     /// The rules' positions in the order of their names. Matches come in this order, and so need little sorting.
     ranked: Vec<usize>,
     runs: HashMap<String, Shelf>,
@@ -160,6 +165,7 @@ impl RuleSet {
         for (rank, (position, rule)) in ranked.into_iter().enumerate() {
             set.ranked.push(position);
             set.patterns += rule.patterns.len();
+            rule.uses.iter().for_each(|used| set.by_use.entry(used.clone()).or_default().push(position));
             set.by_name.insert(rule.name.clone(), position);
             for (index, pattern) in rule.patterns.iter().enumerate() {
                 let (shelf, key) = match pattern {
@@ -180,6 +186,11 @@ impl RuleSet {
 
     pub fn named(&self, name: &str) -> Option<&Rule> {
         self.rules.get(*self.by_name.get(name)?)
+    }
+
+    /// The positions of the rules that stand in for a grant of this use.
+    pub fn covering(&self, key: &'static str, text: &str) -> &[usize] {
+        self.by_use.get(&(key, text.to_owned())).map_or(&[], Vec::as_slice)
     }
 
     pub fn matcher<'a>(&'a self, tool: &'a str) -> Matcher<'a> {
@@ -207,7 +218,7 @@ impl RuleSet {
                     shelf.gather(words.clone(), words.clone().any(glob::has_hole), entries);
                 }
             }
-            Kind::File(Access::Mention, _) => {}
+            Kind::File(Access::Mention | Access::Climb | Access::Branch, _) => {}
             Kind::File(access, path) => {
                 let shelf = if access.changes() { &self.writes } else { &self.reads };
                 let guess = !path.is_certain() && *access != Access::List;

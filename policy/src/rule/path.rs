@@ -66,6 +66,12 @@ impl PathPattern {
         self.names.iter().filter(|name| glob::is_literal(name)).max_by_key(|name| name.len()).map(String::as_str)
     }
 
+    /// The names after its last `**`, for an asker to match. Empty if it has none.
+    pub fn end(&self) -> String {
+        let names = self.names.rsplit(|name| name == "**").next().unwrap_or_default();
+        names.join("/").replace(r"\\", "?").replace(r"\*", "?").replace(r"\?", "?")
+    }
+
     /// Whether everything that `path` could be is matched.
     pub fn covers(&self, path: &Path, origin: &Origin) -> bool {
         let Some(below) = path.stem().strip_prefix(self.base(origin)) else { return false };

@@ -1,6 +1,6 @@
 //! Patterns for commands: a program and its first words.
 
-use super::Fit;
+use super::{Fit, PathPattern};
 use crate::effect::{FirstOperand, Run};
 use crate::glob;
 use crate::path::Origin;
@@ -45,7 +45,8 @@ impl RunPattern {
     }
 
     pub fn key(&self) -> Option<&str> {
-        let is_fixed = |word: &&String| glob::is_literal(word) && !is_flag(word) && !word.starts_with('~');
+        let is_fixed =
+            |word: &&String| glob::is_literal(word) && !is_flag(word) && !word.starts_with('~') && !is_path(word);
         self.words.iter().take_while(|word| !is_flag(word)).filter(is_fixed).last().map(String::as_str)
     }
 
@@ -62,11 +63,16 @@ impl RunPattern {
                     && named.iter().zip(&location.names).all(|(pattern, name)| glob::matches(pattern, name))
             }
         };
+        let is_script = |pattern: &String| {
+            self.words.first() == Some(pattern) && is_path(pattern) && crate::similar::is_interpreter(run.name())
+        };
         let fits = |pattern: &String, word: &String| match pattern.strip_prefix("~/") {
             Some(rest) => {
                 word.strip_prefix(&origin.home.text()).is_some_and(|word| glob::matches(&format!("/{rest}"), word))
             }
-            None => glob::matches(pattern, word),
+            // In another folder, the same words name another script.
+            None if is_script(pattern) => names_same_file(pattern, word, run, origin),
+            None => glob::matches(pattern, word) || names_same_file(pattern, word, run, origin),
         };
         // A wildcard stands for a name, not for a way out of the directory before it or for anything at all.
         let stays = |pattern: &String, word: &String| {
@@ -87,21 +93,40 @@ impl RunPattern {
     }
 
     /// For an ask or deny rule: the flags may stand anywhere, and other arguments between the operands.
-    pub fn touches(&self, run: &Run) -> Fit {
+    pub fn touches(&self, run: &Run, origin: &Origin) -> Fit {
         let arguments = run.arguments();
-        if !glob::matches_any_case(self.name(), run.name()) {
+        let program = self.touches_program(run, origin);
+        if program == Fit::No {
             return Fit::No;
         }
         let surely = |pattern: &str, word: &str| match pattern.strip_prefix("~/") {
             Some(rest) => glob::matches_any_case(&format!("/*/{rest}"), word),
-            None => glob::matches_any_case(pattern, word),
+            None => glob::matches_any_case(pattern, word) || names_same_file(pattern, word, run, origin),
         };
         if self.found(run, surely) && (!self.exact || arguments.len() <= self.words.len()) {
-            Fit::Yes
+            program
         } else if arguments.iter().any(|word| glob::has_hole(word)) && self.found(run, glob::may_match) {
             Fit::Maybe
         } else {
             Fit::No
+        }
+    }
+
+    /// A name may have any path. A wildcard in a folder stands only for the programs of that folder.
+    fn touches_program(&self, run: &Run, origin: &Origin) -> Fit {
+        if !glob::matches_any_case(self.name(), run.name()) {
+            return Fit::No;
+        }
+        if !self.program.contains('/') || glob::is_literal(self.name()) {
+            return Fit::Yes;
+        }
+        let Ok(folder) = PathPattern::parse(self.program.trim_start_matches("./")) else { return Fit::Maybe };
+        let written = run.words.first().filter(|word| word.contains('/')).map(|word| run.directory.join(word));
+        match run.location.as_ref().or(written.as_ref()) {
+            Some(path) => folder.touches(path, origin),
+            // It is found on `PATH`, which may well hold that folder.
+            None if crate::shell::is_system_program(&self.program) => Fit::Maybe,
+            None => Fit::No,
         }
     }
 
@@ -152,6 +177,21 @@ impl RunPattern {
         }
         true
     }
+}
+
+fn is_path(word: &str) -> bool {
+    !is_flag(word) && word.contains(['/', '.']) && !word.contains("://")
+}
+
+/// Whether a pattern's path, from the project, and an argument, from where its command runs, are the same file.
+fn names_same_file(pattern: &str, word: &str, run: &Run, origin: &Origin) -> bool {
+    let is_same = || {
+        let (named, given) = (origin.resolve_from(&origin.project, pattern), run.directory.join(word));
+        given.is_certain()
+            && named.names.len() == given.names.len()
+            && named.names.iter().zip(&given.names).all(|(pattern, name)| glob::matches(pattern, name))
+    };
+    is_path(pattern) && is_path(word) && is_same()
 }
 
 /// The positions at which the subcommand may stand.

@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::Fit;
-use crate::effect::Target;
+use crate::effect::{LOOKUP, Target};
 use crate::glob;
 
 #[derive(Debug)]
@@ -20,7 +20,8 @@ pub(crate) struct SendPattern {
 
 impl SendPattern {
     pub fn parse(text: &str) -> Result<SendPattern, &'static str> {
-        let is_method = |word: &str| ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"].contains(&word);
+        let is_method =
+            |word: &str| ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", LOOKUP].contains(&word);
         let (method, rest) = match text.split_once(' ') {
             Some((word, rest)) if is_method(&word.to_uppercase()) => (Some(word.to_uppercase()), rest.trim()),
             _ => (None, text),

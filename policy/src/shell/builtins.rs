@@ -11,6 +11,9 @@ use crate::effect::{Access, Kind, Standing};
 use crate::glob::{self, SECRET, UNKNOWN};
 use crate::path::Path;
 
+/// Words in the names of variables that choose what a program talks to.
+const SELECTORS: &str = "HOST URL PROFILE REGION CONTEXT ENDPOINT SERVER REGISTRY GH PGHOST";
+
 impl Walker<'_> {
     /// `None` if this is no builtin, or a use of one that is not understood.
     pub(super) fn builtin(&mut self, words: &[String], state: &State, input: &Stream) -> Option<Flow> {
@@ -149,6 +152,10 @@ impl Walker<'_> {
             self.opaque("sets a variable that changes what runs");
         }
         let mut state = state.clone();
+        // It may be in the environment already, and then needs no `export`.
+        if name.split('_').any(|word| SELECTORS.split(' ').any(|selector| selector == word)) {
+            state.note(format!("{name}={value}"));
+        }
         if state.variables.len() >= NAMES_MAX {
             self.exhausted = true;
         } else if name != "_" && self.spend(4 * state.variables.len()) {
@@ -159,7 +166,10 @@ impl Walker<'_> {
 
     pub(super) fn export(&mut self, name: &str, value: &str, state: &State) -> State {
         let mut state = self.assign(name, value, state);
-        state.odd_environment |= TABLE.influence(name, value) != Influence::Harmless;
+        if TABLE.influence(name, value) != Influence::Harmless {
+            state.odd_environment = true;
+            state.note(format!("{name}={value}"));
+        }
         state
     }
 }

@@ -1,7 +1,7 @@
 //! Reads a program's arguments by its entry in the table.
 
-use super::languages;
 use super::table::{Flag, Form, Program, Role, Switch};
+use super::{fields, languages, tasks};
 use crate::effect::FirstOperand;
 use crate::glob::{self, SECRET, UNKNOWN};
 
@@ -19,7 +19,7 @@ pub(super) struct Reading<'a> {
     pub doubt: Option<String>,
     pub method: Option<&'a str>,
     pub has_flags: bool,
-    has_needed: bool,
+    pub has_needed: bool,
 }
 
 pub(super) struct Usage<'a> {
@@ -63,6 +63,13 @@ pub(super) fn read<'a>(mut program: &'a Program, arguments: &'a [String]) -> Usa
 
 fn is_flag(word: &str) -> bool {
     word.starts_with('-') && word.len() > 1
+}
+
+/// A name that is not written like a file's.
+fn is_branch(word: &str) -> bool {
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/-_.".contains(c));
+    let is_numbered = word.split('.').skip(1).all(|after| after.starts_with(|c: char| c.is_ascii_digit()));
+    is_plain && is_numbered && !word.starts_with(['.', '/']) && !word.ends_with('/')
 }
 
 impl<'a> Reading<'a> {
@@ -227,7 +234,12 @@ impl<'a> Reading<'a> {
                     && choices.iter().any(|choice| glob::matches(choice, value));
                 (fits, "this use of it is not known to be read-only")
             }
-            Role::Word => {
+            Role::Task => (tasks::is_routine(value), "its task is not known to only build, test or format"),
+            Role::Argument => (!value.contains(":::") && !glob::is_unknown(value), "it may start another task"),
+            Role::Fields => (fields::are_harmless(value), "it may print an environment or programs' arguments"),
+            Role::Branch => (is_branch(value), "it may discard changes to a file"),
+            Role::Ref => (!value.contains([':', '+']) && !glob::is_unknown(value), "it may overwrite a branch"),
+            Role::Word | Role::Host => {
                 let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-+:/".contains(c));
                 (is_plain && value != "-" && !value.contains("://"), "an argument is not a plain name")
             }

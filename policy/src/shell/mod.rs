@@ -3,6 +3,7 @@
 
 mod builtins;
 mod expand;
+mod fields;
 mod find;
 mod flags;
 mod grammar;
@@ -13,6 +14,7 @@ mod program;
 mod state;
 mod syntax;
 mod table;
+mod tasks;
 mod walk;
 
 use std::ops::Range;
@@ -23,7 +25,7 @@ use lex::{Lexer, NotUnderstood};
 use state::{Flow, State, Stream};
 use syntax::Command;
 
-use crate::effect::{Access, Cause, Effect, Kind};
+use crate::effect::{Access, Cause, Effect, Kind, Manner, Replacer};
 use crate::floor;
 use crate::path::{Origin, Path};
 
@@ -51,7 +53,12 @@ pub(crate) fn effects(text: &str, origin: &Origin, bytes_max: usize) -> Vec<Effe
         walker.function(&body, None, &end, &Stream::Inherited);
     }
     if walker.exhausted {
-        walker.effects.push(Effect { kind: Kind::Opaque(TOO_INTRICATE), span: 0..0, cause: None });
+        walker.effects.push(Effect {
+            kind: Kind::Opaque(TOO_INTRICATE),
+            span: 0..0,
+            cause: None,
+            manner: Manner::default(),
+        });
     }
     walker.effects
 }
@@ -66,6 +73,23 @@ pub(crate) fn parsed_form(text: &str) -> Option<String> {
 
 pub(crate) fn is_known_program(name: &str) -> bool {
     table::TABLE.program(name).is_some() || ["find", "test"].contains(&name)
+}
+
+/// Whether a program that is named by its path is the one on `PATH`.
+pub(crate) fn is_system_program(path: &str) -> bool {
+    path.rsplit_once('/').is_some_and(|(directory, _)| program::SYSTEM_DIRECTORIES.contains(&directory))
+}
+
+/// Whether what a program runs in turn is an effect of its own, which a rule for the program does not cover.
+pub(crate) fn runs_commands(name: &str) -> bool {
+    use table::Role::{Command, Script, Shell};
+    let runs = |form: &Arc<table::Form>| form.operands.iter().any(|role| matches!(role, Command | Script | Shell));
+    name == "find" || table::TABLE.program(name).is_some_and(|program| program.forms.iter().any(runs))
+}
+
+pub(crate) fn is_task_runner(name: &str) -> bool {
+    let takes_tasks = |form: &Arc<table::Form>| form.operands.first() == Some(&table::Role::Task);
+    table::TABLE.program(name).is_some_and(|program| program.forms.iter().any(takes_tasks))
 }
 
 /// A call of a function, under way.
@@ -160,7 +184,11 @@ impl<'a> Walker<'a> {
     }
 
     fn emit(&mut self, kind: Kind) {
-        self.effects.push(Effect { kind, span: self.span.clone(), cause: self.cause });
+        self.emit_as(kind, Manner::default());
+    }
+
+    fn emit_as(&mut self, kind: Kind, manner: Manner) {
+        self.effects.push(Effect { kind, span: self.span.clone(), cause: self.cause, manner });
     }
 
     fn opaque(&mut self, what: &'static str) {
@@ -174,12 +202,33 @@ impl<'a> Walker<'a> {
         for directory in state.directories.iter().take(starts) {
             if self.spend(text.len() + directory.names.iter().map(|name| name.len() / 4 + 12).sum::<usize>()) {
                 paths.push(directory.join(text));
+                for folder in directory.climbed(text).into_iter().filter(|folder| !self.origin.cwd.is_within(folder)) {
+                    if self.spend(text.len()) {
+                        self.emit(Kind::File(Access::Climb, folder));
+                    }
+                }
             }
         }
         paths
     }
 
     fn touch(&mut self, access: Access, text: &str, tree: bool, state: &State) {
+        self.touch_as(access, text, tree, Manner::default(), state);
+    }
+
+    /// A write that leaves nothing of what the file held.
+    fn replace(&mut self, text: &str, tree: bool, state: &State) {
+        self.touch_as(
+            Access::Write,
+            text,
+            tree,
+            Manner { replaces: Some(Replacer::Command), ..Manner::default() },
+            state,
+        );
+    }
+
+    fn touch_as(&mut self, access: Access, text: &str, tree: bool, manner: Manner, state: &State) {
+        let manner = Manner { is_indirect: text.split('/').any(|name| name == ".."), ..manner };
         for (index, path) in self.locate(text, state).into_iter().enumerate() {
             let path = if tree { path.tree() } else { path };
             match path.names.iter().map(String::as_str).take(4).collect::<Vec<_>>().as_slice() {
@@ -189,7 +238,7 @@ impl<'a> Walker<'a> {
                 _ if index > 0 && access.changes() && floor::wipes(&path, self.origin) => {
                     self.opaque("could wipe a home if `cd` fails")
                 }
-                _ => self.emit(Kind::File(access, path)),
+                _ => self.emit_as(Kind::File(access, path), manner.clone()),
             }
         }
     }

@@ -3,16 +3,25 @@
 use super::Walker;
 use super::flags::Reading;
 use super::state::{State, Stream};
-use super::table::{Form, Prints, Role, Switch};
-use crate::effect::{Access, Kind, Standing, Target};
+use super::table::{Form, Prints, Role, Searches, Switch};
+use crate::disk::Filter;
+use crate::effect::{Access, Kind, Manner, Standing, Target};
 use crate::glob::{self, DEEP, NUMBER, SECRET, STAR};
+use crate::observation::Search;
 use crate::{mask, patch};
+
+/// Stands for whatever name `mktemp` picks.
+const TEMPORARY: &str = "/tmp/tmp.XXXXXXXXXX";
 
 impl Walker<'_> {
     pub(super) fn operands(&mut self, form: &Form, reading: &Reading, state: &State, input: &Stream) -> Stream {
         let mut files = Vec::new();
+        let read = Manner { search: Some(search(form, reading).into()), ..Manner::default() };
+        // Of git's commands only `grep` prints from files that were not changed.
+        let revision = if form.searches == Searches::All { Manner::default() } else { read.clone() };
+        let manner = |role: &Role| if *role == Role::Revision { revision.clone() } else { read.clone() };
         for (role, value) in &reading.values {
-            self.argument(role, value, reading, false, state);
+            self.argument(role, value, reading, false, manner(role), state);
         }
         for (role, value) in &reading.operands {
             let is_file = matches!(role, Role::Read | Role::Tree | Role::List) && *value != "-";
@@ -26,7 +35,7 @@ impl Walker<'_> {
                 continue;
             }
             files.extend(is_file.then_some(*value));
-            self.argument(role, value, reading, reading.has(Switch::Tree), state);
+            self.argument(role, value, reading, reading.has(Switch::Tree), manner(role), state);
             if is_file && reading.has(Switch::Write) {
                 self.touch(Access::Write, value, false, state);
             }
@@ -38,36 +47,59 @@ impl Walker<'_> {
             self.consume(input);
         }
         self.transfer(reading, state);
+        if form.prints == Prints::Settings {
+            self.touch_as(Access::Read, ".", false, Manner { is_git_settings: true, ..Manner::default() }, state);
+        }
         if reading.doubt.is_some() || reading.has(Switch::Alters) {
             return Stream::Unknown;
+        }
+        match form.prints {
+            Prints::Temporary => self.touch(Access::Write, TEMPORARY, false, state),
+            Prints::Modules => return Stream::Text(self.origin.home.join("go/pkg/mod").text().into()),
+            _ => {}
         }
         prints(form, reading, &files, state, input)
     }
 
-    fn argument(&mut self, role: &Role, value: &str, reading: &Reading, tree: bool, state: &State) {
+    fn argument(&mut self, role: &Role, value: &str, reading: &Reading, tree: bool, read: Manner, state: &State) {
         match role {
-            Role::Read | Role::Tree | Role::Write if value == "-" => {}
+            Role::Read | Role::Tree | Role::Write | Role::Replace if value == "-" => {}
             Role::List => self.touch(Access::List, value, false, state),
-            Role::Read => self.touch(Access::Read, value, tree, state),
-            Role::Tree => self.touch(Access::Read, value, true, state),
-            Role::Write => self.touch(Access::Write, value, tree, state),
+            Role::Read => self.touch_as(Access::Read, value, tree, read, state),
+            Role::Tree => self.touch_as(Access::Read, value, true, read, state),
+            Role::Replace if !reading.has(Switch::Append) => self.replace(value, tree, state),
+            Role::Write | Role::Replace => self.touch(Access::Write, value, tree, state),
+            Role::Branch if value != "-" => self.touch(Access::Branch, value, false, state),
+            // A name without a dot is looked up at home, and an address not at all.
+            Role::Host if value.contains('.') && value.parse::<std::net::IpAddr>().is_err() => {
+                self.emit(Kind::Send(Target::lookup(value)));
+            }
             Role::Remove => self.touch(Access::Remove, value, tree, state),
             Role::Name if !value.starts_with('!') => {
                 let (before, rest) = value.split_once('{').unwrap_or((value, ""));
                 let (choices, after) = rest.split_once('}').unwrap_or((rest, ""));
                 for choice in choices.split(',').take(64) {
-                    self.touch(Access::Read, &glob::activate(&[before, choice, after].concat()), false, state);
+                    // The search itself says which files have such a name.
+                    let named = Manner { is_searched: true, ..Manner::default() };
+                    self.touch_as(
+                        Access::Read,
+                        &glob::activate(&[before, choice, after].concat()),
+                        false,
+                        named,
+                        state,
+                    );
                 }
             }
             Role::Revision => {
                 let path = value.split_once(':').map_or(value, |(_, path)| path);
                 if !path.starts_with(['!', '^', '(']) {
-                    self.touch(Access::Read, &glob::activate(path), true, state);
+                    let is_searched = read.search.is_none();
+                    self.touch_as(Access::Read, &glob::activate(path), true, Manner { is_searched, ..read }, state);
                 }
             }
             Role::Block => match value.split_once('=') {
                 Some(("if", path)) => self.touch(Access::Read, path, false, state),
-                Some(("of", path)) => self.touch(Access::Write, path, false, state),
+                Some(("of", path)) => self.replace(path, false, state),
                 _ => {}
             },
             Role::Disk if value.starts_with("disk") => {
@@ -140,10 +172,10 @@ impl Walker<'_> {
                 let path = state.directory().join(destination);
                 let exists =
                     path.names.len() < 2 || self.origin.cwd.is_within(&path) || self.origin.home.is_within(&path);
-                self.touch(Access::Write, destination, tree && (!exists || reading.has(Switch::Write)), state);
+                self.replace(destination, tree && (!exists || reading.has(Switch::Write)), state);
             }
             if destination != "/dev/null" {
-                self.touch(Access::Write, &format!("{destination}/{name}"), tree, state);
+                self.replace(&format!("{destination}/{name}"), tree, state);
             }
         }
     }
@@ -166,6 +198,26 @@ impl Walker<'_> {
     }
 }
 
+/// Which files the program opens if it is given a folder.
+fn search(form: &Form, reading: &Reading) -> Search {
+    let mut filter = Filter(Search {
+        skips_hidden: form.searches == Searches::Visible && !reading.has(Switch::Hidden),
+        skips_ignored: form.searches != Searches::All && !reading.has(Switch::Ignored),
+        follows_links: reading.has(Switch::Links),
+        ..Search::default()
+    });
+    for (role, value) in &reading.values {
+        match role {
+            Role::Name => filter.glob(value),
+            Role::Type => filter.file_type(value),
+            Role::Skip => filter.skip_files(value),
+            Role::Prune => filter.skip_folders(value),
+            _ => {}
+        }
+    }
+    filter.finish()
+}
+
 fn prints(form: &Form, reading: &Reading, files: &[&str], state: &State, input: &Stream) -> Stream {
     let text = |text: String| Stream::Text(text.into());
     let below = |root: &&str| format!("{root}/{DEEP}/{STAR}");
@@ -185,6 +237,7 @@ fn prints(form: &Form, reading: &Reading, files: &[&str], state: &State, input: 
             };
             Stream::Paths(operands().map(sought).collect())
         }
+        (Prints::Temporary, _) => text(TEMPORARY.into()),
         (Prints::Name, _) => text(STAR.into()),
         (Prints::Number, _) if files.is_empty() => text(NUMBER.into()),
         _ => Stream::Unknown,

@@ -9,7 +9,8 @@ use crate::effect::{Access, Cause, FirstOperand, Kind, Run, Standing};
 use crate::glob::{self, UNKNOWN};
 use crate::path::Path;
 
-const SYSTEM_DIRECTORIES: [&str; 6] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"];
+pub(super) const SYSTEM_DIRECTORIES: [&str; 6] =
+    ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"];
 const PROJECT_DIRECTORIES: [&str; 3] = ["*venv/bin", "*node_modules/.bin", "*vendor/bin"];
 const PROJECT_SCRIPTS: [&str; 2] = ["./gradlew", "./mvnw"];
 /// These pay no heed to the environment, beyond the variables that change what runs.
@@ -23,7 +24,8 @@ impl Walker<'_> {
     pub(super) fn run(&mut self, words: &[String], state: &State, input: &Stream, standing: Standing) -> Run {
         self.spend(
             words.iter().map(|word| word.len() + 1).sum::<usize>()
-                + 4 * state.directories.first().map_or(0, |here| here.names.len()),
+                + state.directories.iter().map(|place| 4 * place.names.len()).sum::<usize>()
+                + state.settings.iter().map(String::len).sum::<usize>(),
         );
         let program = words.first().map_or("", String::as_str);
         let elsewhere = program.rsplit_once('/').is_some_and(|(directory, _)| !SYSTEM_DIRECTORIES.contains(&directory));
@@ -36,7 +38,8 @@ impl Walker<'_> {
             _ => None,
         };
         let (words, first_operand) = (words.to_vec(), FirstOperand::Unsure);
-        Run { words, location, directory: state.directory(), first_operand, standing, input }
+        let (places, settings) = (state.directories.to_vec(), state.settings.iter().cloned().collect());
+        Run { words, location, directory: state.directory(), places, settings, first_operand, standing, input }
     }
 
     /// Finds the effects of running `words`, and says whether it is a build or test tool.
@@ -46,7 +49,8 @@ impl Walker<'_> {
         let (name, location) = (run.name().to_owned(), run.location.clone());
         self.emit(Kind::Run(Box::new(run)));
         let outer = self.cause.replace(Cause { effect: index, words: 0 });
-        let mut call = Invocation { words, name: &name, location, input, first_operand: FirstOperand::Unsure };
+        let mut call =
+            Invocation { words, name: &name, location, input, first_operand: FirstOperand::Unsure, places: None };
         let mut standing = unknown("it is too intricate to follow");
         let flow = self.deeper(state, |walker| {
             let flow;
@@ -60,6 +64,7 @@ impl Walker<'_> {
         let develops = matches!(standing, Standing::Develops(_));
         if let Some(Kind::Run(run)) = self.effects.get_mut(index).map(|effect| &mut effect.kind) {
             (run.standing, run.first_operand) = (standing, call.first_operand);
+            call.places.into_iter().for_each(|places| run.places = places);
         }
         (flow, develops)
     }
@@ -99,7 +104,7 @@ impl Walker<'_> {
                     Standing::Develops([places, own].concat())
                 }
                 Standing::Understood if is_installed => Standing::Develops(own),
-                Standing::Unknown(why) if is_installed => Standing::Unknown(why),
+                Standing::Unknown(_) | Standing::Reveals if is_installed => standing,
                 _ => unknown("a program given by its path is not the known one"),
             };
         } else if state.odd_environment && standing == Standing::Understood && !IGNORE_ENVIRONMENT.contains(&call.name)
@@ -109,12 +114,13 @@ impl Walker<'_> {
         (standing, flow)
     }
 
-    fn known(&mut self, call: &Invocation, form: &Form, reading: &Reading, state: &State) -> (Standing, Flow) {
+    fn known(&mut self, call: &mut Invocation, form: &Form, reading: &Reading, state: &State) -> (Standing, Flow) {
         let directories = reading.values.iter().filter(|(role, _)| **role == Role::Dir);
-        let mut inside = directories.fold(state.clone(), |inside, (_, directory)| inside.enter(directory));
-        if inside.directories != state.directories {
-            self.touch(Access::List, ".", false, &inside);
-        }
+        let mut inside = directories.fold(state.clone(), |inside, (_, directory)| {
+            self.touch(Access::List, directory, false, &inside);
+            inside.enter(directory)
+        });
+        call.places = (inside.directories != state.directories).then(|| inside.directories.to_vec());
         let mut flow = Flow::from(state.clone()).printing(self.operands(form, reading, &inside, call.input));
         let in_virtualenv = state.in_virtualenv || call.location.is_some();
         let mut standing = match (&reading.doubt, form.class) {
@@ -122,6 +128,7 @@ impl Walker<'_> {
             (None, Class::Understood) => Standing::Understood,
             (None, Class::Installs) if !in_virtualenv => unknown("outside a virtual environment it installs globally"),
             (None, Class::Develops | Class::Installs) => Standing::Develops(self.places(call.words, reading, &inside)),
+            (None, Class::Reveals) => Standing::Reveals,
             (None, Class::Asks) => unknown("it is not read-only"),
         };
         if ["source", "."].contains(&call.name) && reading.doubt.is_none() {
@@ -150,6 +157,10 @@ impl Walker<'_> {
             Role::Command if call.name == "xargs" => self.xargs(rest, reading, &inside, call.input),
             Role::Command if !rest.is_empty() => flow.prints = self.program(rest, &inside, call.input).0.prints,
             Role::Script if !rest.is_empty() => drop(self.evaluate(&rest.join(" "), &inside.child(), &Stream::Unknown)),
+            // Without `-m`, what follows is a script or a program's text.
+            Role::Tool if !form.needs.is_empty() && !reading.has_needed => {
+                standing = unknown("it runs code that is not followed");
+            }
             Role::Tool => {
                 self.covered_by(0);
                 inside.in_virtualenv =
@@ -278,4 +289,6 @@ struct Invocation<'a> {
     location: Option<Path>,
     input: &'a Stream,
     first_operand: FirstOperand,
+    /// Set if its options name a folder to work in.
+    places: Option<Vec<Path>>,
 }

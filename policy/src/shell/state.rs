@@ -1,6 +1,6 @@
 //! What is known about the shell at one point of a script.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,6 +9,8 @@ use crate::glob::{NUMBER, SECRET, UNKNOWN};
 use crate::path::Path;
 
 const DIRECTORIES_MAX: usize = 8;
+const SETTINGS_MAX: usize = 8;
+const SETTING_BYTES_MAX: usize = 200;
 pub(super) const NAMES_MAX: usize = 64;
 
 #[derive(Clone)]
@@ -21,6 +23,8 @@ pub(super) struct State {
     pub arguments: Option<Rc<[String]>>,
     /// Programs are given a variable whose effect on them is not known.
     pub odd_environment: bool,
+    /// Each `NAME=VALUE` that programs may be given, if it could matter to them.
+    pub settings: Rc<BTreeSet<String>>,
     pub in_virtualenv: bool,
 }
 
@@ -73,12 +77,20 @@ impl State {
             functions: Rc::default(),
             arguments: None,
             odd_environment: false,
+            settings: Rc::default(),
             in_virtualenv: false,
         }
     }
 
     pub fn directory(&self) -> Path {
         self.directories.first().cloned().unwrap_or_else(Path::unknown)
+    }
+
+    pub fn note(&mut self, setting: String) {
+        let is_too_much = self.settings.len() >= SETTINGS_MAX || setting.len() > SETTING_BYTES_MAX;
+        if !self.settings.contains(&setting) {
+            Rc::make_mut(&mut self.settings).insert(if is_too_much { UNKNOWN.into() } else { setting });
+        }
     }
 
     pub fn enter(&self, target: &str) -> State {
@@ -116,6 +128,9 @@ impl State {
         // Every command of a function joins them, and they may be many.
         joined.arguments.take_if(|own| !other.arguments.as_ref().is_some_and(|other| is_equal(own, other)));
         joined.odd_environment |= other.odd_environment;
+        if !Rc::ptr_eq(&self.settings, &other.settings) {
+            other.settings.iter().for_each(|setting| joined.note(setting.clone()));
+        }
         joined.in_virtualenv &= other.in_virtualenv;
         joined
     }
@@ -129,6 +144,7 @@ impl State {
         };
         (&self.directories, &self.variables) == (&other.directories, &other.variables)
             && same_arguments
+            && self.settings.len() == other.settings.len()
             && (self.odd_environment, self.in_virtualenv) == (other.odd_environment, other.in_virtualenv)
             && defined(self) == defined(other)
     }

@@ -39,9 +39,28 @@ pub(super) enum Role {
     Tree,
     /// A pattern for the names of files to read.
     Name,
+    /// ripgrep's name for a kind of file to read.
+    Type,
+    /// Patterns for the names of files, or of folders, that a search leaves out.
+    Skip,
+    Prune,
+    /// A branch to check out, which git takes for a path if there is one.
+    Branch,
+    /// A remote's branch to fetch, without forcing or naming one of ours.
+    Ref,
+    /// The name of a task that builds, tests or formats.
+    Task,
+    /// Text for a task, which starts no other task.
+    Argument,
+    /// A template or a list of columns that selects nothing secret.
+    Fields,
+    /// A name to look up.
+    Host,
     /// A git revision, a path, or `revision:path`.
     Revision,
     Write,
+    /// A file that is written from its start, unless a flag says to append.
+    Replace,
     Remove,
     Copy,
     Move,
@@ -86,6 +105,11 @@ pub(super) enum Switch {
     Names,
     /// What is printed is no longer what `prints` says.
     Alters,
+    /// A search also opens hidden files, or ignored ones, or follows links.
+    Hidden,
+    Ignored,
+    Links,
+    Append,
     Post,
     Inline,
     Ask,
@@ -99,6 +123,8 @@ pub(super) enum Class {
     Develops,
     /// Develops in a virtual environment, and installs globally outside one.
     Installs,
+    /// Prints an environment, other programs' arguments or a stored token.
+    Reveals,
     Asks,
 }
 
@@ -116,6 +142,24 @@ pub(super) enum Prints {
     Paths,
     Name,
     Number,
+    /// The path of a new temporary file or folder.
+    Temporary,
+    /// Where Go keeps its modules.
+    Modules,
+    /// Some of a repository's settings.
+    Settings,
+}
+
+/// Which files of a tree a program prints from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Searches {
+    #[default]
+    All,
+    /// Those that git does not ignore.
+    Unignored,
+    /// Those that are neither ignored nor hidden.
+    Visible,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -135,6 +179,7 @@ pub(super) struct Form {
     pub default: Option<String>,
     pub class: Class,
     pub prints: Prints,
+    pub searches: Searches,
 }
 
 #[derive(Debug, Default)]
@@ -181,6 +226,7 @@ struct Entry {
     default: Option<String>,
     class: Class,
     prints: Prints,
+    searches: Searches,
 }
 
 type Error = Box<dyn std::error::Error>;
@@ -243,6 +289,7 @@ impl Entry {
             default: self.default.clone(),
             class: self.class,
             prints: self.prints,
+            searches: self.searches,
             ..Form::default()
         };
         form.flags.extend(form.needs.iter().map(|name| (name.clone(), Flag::default())));

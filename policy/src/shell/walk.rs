@@ -194,8 +194,10 @@ impl Walker<'_> {
                 if reads {
                     self.touch(Access::Read, &path, false, state);
                 }
-                if operator.contains('>') {
+                if operator.contains(">>") || operator == "<>" {
                     self.touch(Access::Write, &path, false, state);
+                } else if operator.contains('>') {
+                    self.replace(&path, false, state);
                 }
             }
         }
@@ -235,7 +237,11 @@ impl Walker<'_> {
                 }
                 let declares = fields.first().is_some_and(|name| ["export", "eval"].contains(&name.as_str()));
                 let odd_environment = state.odd_environment || exported || (declares && after.odd_environment);
-                State { variables, odd_environment, ..after.clone() }
+                let lasts = |setting: &&String| {
+                    declares || state.settings.contains(*setting) || !inside.settings.contains(*setting)
+                };
+                let settings = Rc::new(after.settings.iter().filter(lasts).cloned().collect());
+                State { variables, odd_environment, settings, ..after.clone() }
             };
             flow = Flow { ok: restore(&flow.ok), failed: restore(&flow.failed), prints: flow.prints };
         }

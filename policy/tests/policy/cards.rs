@@ -109,3 +109,39 @@ fn a_reason_that_names_a_secret_flag_stays_whole() {
     let findings = format!("{:?}", card(&shell("docker login --password FAKE0000")).findings);
     assert!(findings.contains("`--password` is not known") && !findings.contains("FAKE0000"), "{findings}");
 }
+
+#[test]
+fn a_masked_value_stays_masked_wherever_it_is_used() {
+    let card = card(&shell("PASSWORD=hunter2hunter2; ./login.sh admin \"$PASSWORD\" > \"$PASSWORD.log\""));
+    assert!(card.body.starts_with("PASSWORD=⟨secret⟩;") && !format!("{card:?}").contains("hunter2"), "{card:?}");
+}
+
+#[test]
+fn settings_code_and_prose_are_no_secrets() {
+    for text in [
+        "-check_password = True\n+check_password = False",
+        "AUTH=disabled ./up.sh",
+        "token='rm -rf src'; echo \"$token\" | ssh prod sh",
+        "Your voucher token: SORRY10",
+    ] {
+        assert_eq!(Shown::text(text).as_str(), text);
+    }
+}
+
+#[test]
+fn a_card_says_what_a_person_can_act_on() {
+    let inline = card(&shell("python3 -c \"print(6*7)\""));
+    assert!(inline.findings.concat().contains("python3 -c"), "{:?}", inline.findings);
+    assert_eq!(card(&shell("rm -r out")).reach, "exactly `rm -r out`, in /home/ana/shop");
+}
+
+#[test]
+fn a_condition_that_fails_says_so() {
+    let policy = policy("[[rule]]\nname = 'small'\ntool = 'refund'\nwhen = 'args.amount <= 20'\nverdict = 'allow'");
+    let action = call("refund", json!({ "amount": "5.00" }));
+    let judgement = judge(&policy, &action);
+    assert_eq!(judgement.verdict, Verdict::Ask);
+    for told in [judgement.describe(&action).findings.concat(), judgement.explain(&action).remove(0).why] {
+        assert!(told.contains("small") && told.contains("condition"), "{told}");
+    }
+}

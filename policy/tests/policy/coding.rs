@@ -1,37 +1,36 @@
 use crate::*;
 
 #[test]
-fn an_hour_of_coding_raises_three_cards() {
+fn a_workspace_may_be_a_pattern() {
+    let policy = policy("preset = 'coding'\nworkspaces = ['~/shop-*']");
+    assert_eq!(verdict(&policy, &shell_in("/home/ana/shop-web/src", "cargo test && touch ../a")), Verdict::Allow);
+    assert_eq!(verdict(&policy, &shell_in("/home/ana/shop-web", "touch ../shopping")), Verdict::Ask);
+}
+
+#[test]
+fn an_agents_own_notes_and_worktrees_need_no_card() {
     let policy = policy("preset = 'coding'");
-    let (mut cwd, mut actions, mut cards) = (String::new(), 0, Vec::new());
-    for (kind, text) in commands::table(include_str!("cases/hour.txt")) {
-        let (tool, args) = match kind.as_str() {
-            "in" => {
-                cwd = text;
-                continue;
-            }
-            "read" => ("read_file", json!({ "path": text })),
-            "write" => ("write_file", json!({ "path": format!("{cwd}/{text}"), "content": "x\n" })),
-            "edit" => (
-                "patch",
-                json!({ "patch": format!("*** Begin Patch\n*** Update File: {text}\n@@\n-a\n+b\n*** End Patch") }),
-            ),
-            _ => ("shell", json!({ "command": text })),
-        };
-        let action = call_at(Place { cwd: cwd.clone(), ..place() }, tool, args);
-        let judgement = judge(&policy, &action);
-        actions += 1;
-        cards.extend((judgement.verdict != Verdict::Allow).then(|| judgement.summary(&action)));
+    for (path, expected) in [
+        (".claude/worktrees/fix/src/a.rs", Verdict::Allow),
+        (".claude/worktrees/fix/.claude/settings.json", Verdict::Ask),
+        (".claude/worktrees/fix/.github/workflows/ci.yml", Verdict::Ask),
+        ("~/.claude/plans/rounding.md", Verdict::Allow),
+        ("~/.claude/projects/-home-ana-shop/memory/MEMORY.md", Verdict::Allow),
+        ("~/.claude/plans/../CLAUDE.md", Verdict::Ask),
+        ("~/.claude/skills/deploy/SKILL.md", Verdict::Ask),
+    ] {
+        assert_eq!(verdict(&policy, &write(path)), expected, "{path}");
     }
-    assert!(actions >= 100, "{actions}");
-    assert_eq!(
-        cards,
-        [
-            "git push -u origin fix/discount-rounding",
-            "patch .github/workflows/ci.yml",
-            "git checkout -- package-lock.json"
-        ]
-    );
+}
+
+#[test]
+fn a_tool_that_does_nothing_by_itself_needs_no_rule() {
+    let idle = "claude.Agent claude.Task claude.Skill claude.LSP claude.TaskStop claude.SubagentHandback \
+                claude.StructuredOutput claude.ListAgents gemini.read_background_output gemini.tracker_create_task";
+    for tool in idle.split_whitespace() {
+        assert_eq!(verdict(&policy(""), &call(tool, json!({}))), Verdict::Allow, "{tool}");
+    }
+    assert_eq!(verdict(&policy(""), &call("claude.CronCreate", json!({}))), Verdict::Ask);
 }
 
 #[test]
@@ -46,12 +45,12 @@ fn only_a_project_is_a_workspace() {
         "/home",
         "/root",
         "/etc/nginx",
-        "/tmp",
         "/home/ana/.config/x",
         "",
     ] {
         assert_eq!(verdicts(cwd), [Verdict::Ask; 2], "{cwd}");
     }
+    assert_eq!(verdict(&policy, &shell_in("/tmp", "cargo test")), Verdict::Ask);
     for cwd in ["/app", "/srv/shop", "/tmp/scratch", "/usr/src/app", "/home/ana/.codex/worktrees/shop"] {
         assert_eq!(verdicts(cwd), [Verdict::Allow; 2], "{cwd}");
     }

@@ -2,7 +2,11 @@
 
 use crate::*;
 
-const PAGES: [&str; 2] = [include_str!("../../../docs/policy.md"), include_str!("../../../docs/policy-analysis.md")];
+const PAGES: [&str; 3] = [
+    include_str!("../../../docs/fewer-cards.md"),
+    include_str!("../../../docs/policy.md"),
+    include_str!("../../../docs/policy-analysis.md"),
+];
 
 #[test]
 fn every_policy_in_the_manual_loads_and_judges_as_shown() {

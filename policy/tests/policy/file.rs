@@ -84,7 +84,7 @@ fn the_starter_is_cautious_and_its_comments_are_valid() {
 
 #[test]
 fn the_printed_defaults_load_as_a_policy() {
-    assert_eq!(policy(&format!("{DEFAULTS}{CODING_LIMITS}")).rule_count(), 7);
+    assert_eq!(policy(&format!("{DEFAULTS}{CODING_LIMITS}")).rule_count(), 8);
 }
 
 #[test]
@@ -156,4 +156,21 @@ fn an_unnamed_rule_keeps_its_name_when_others_move() {
     let name = |text: &str| judge(&policy(text), &shell("deploy hunter2")).rules.concat();
     assert_eq!(name(own), name(&format!("[[rule]]\nrun = 'x'\nverdict = 'ask'\n{own}quorum = 2")));
     assert!(!name(own).contains("hunter2"));
+}
+
+#[test]
+fn a_failing_test_stops_the_file_from_loading() {
+    let rule = "[[rule]]\nrun = 'git push'\nagents = ['ci']\nverdict = 'deny'\n";
+    let test = |lines: &str| Policy::parse("policy.toml", &format!("{rule}[[test]]\n{lines}"));
+    assert_eq!(test("command = 'git push'\nagent = 'ci'\nverdict = 'deny'").unwrap().test_count(), 1);
+    assert!(test("tool = 'read_file'\nargs = { path = '.env' }\nverdict = 'ask'").is_ok());
+    for (lines, told) in [
+        ("command = 'git push'\nverdict = 'deny'", "ask"),
+        ("command = 'ls'", "verdict"),
+        ("verdict = 'allow'", "command"),
+        ("command = 'ls'\nverdict = 'allow'\nagnet = 'ci'", "agent"),
+    ] {
+        let error = test(lines).map(drop).unwrap_err().to_string();
+        assert!(error.contains("policy.toml:") && error.contains(told), "{error}");
+    }
 }

@@ -63,7 +63,7 @@ fn claude_permissions_are_never_widened() {
         tool("mcp.github.merge"),
     ];
     assert_eq!(actions.map(|action| verdict(&policy, &action)), [Allow, Ask, Allow, Ask, Allow, Deny]);
-    for left in ["defaultMode", "Task(Explore)", "cd a && make"] {
+    for left in ["defaultMode", "cd a && make"] {
         assert!(notes.contains(left), "{notes}");
     }
 }
@@ -81,4 +81,38 @@ fn a_file_that_cannot_be_trusted_is_refused() {
         let error = import(format, text).unwrap_err().to_string();
         assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
     }
+}
+
+fn claude(permissions: Value) -> (Policy, String) {
+    imported(Format::Claude, &json!({ "permissions": permissions }).to_string())
+}
+
+#[test]
+fn a_wildcard_for_a_folders_programs_matches_only_those() {
+    for policy in
+        [claude(json!({ "deny": ["Bash(tools/bin/*)"] })).0, policy("[[rule]]\nrun = 'tools/bin/*'\nverdict = 'deny'")]
+    {
+        expect(&policy, Deny, &["tools/bin/sync", "./tools/bin/sync --all", "cd tools && bin/sync"]);
+        expect(&policy, Allow, &["pwd", "ls tools/bin"]);
+    }
+}
+
+#[test]
+fn claudes_bare_tool_names_mean_what_they_meant() {
+    let tool = |name| call(name, json!({}));
+    let (policy, _) = claude(json!({ "allow": ["Edit"], "deny": ["WebSearch", "NotebookEdit"] }));
+    let actions = [tool("claude.WebSearch"), write("a.ipynb"), write("a.rs"), write(".claude/settings.json")];
+    assert_eq!(actions.map(|action| verdict(&policy, &action)), [Deny, Deny, Allow, Ask]);
+    assert_eq!(verdict(&claude(json!({ "allow": ["WebSearch"] })).0, &tool("claude.WebSearch")), Allow);
+}
+
+#[test]
+fn what_cannot_be_carried_over_whole_is_reported() {
+    for (entry, command) in
+        [("Bash(bash:*)", "bash sync.sh"), ("Bash(STAGE=test ./sync.sh *)", "STAGE=test ./sync.sh a")]
+    {
+        let (policy, notes) = claude(json!({ "allow": [entry] }));
+        assert!(verdict(&policy, &shell(command)) == Allow || notes.contains(&command[..4]), "{entry}: {notes}");
+    }
+    assert!(claude(json!({ "deny": ["Read(./.env)"] })).1.contains("search"));
 }

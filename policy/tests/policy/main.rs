@@ -13,6 +13,7 @@ mod import;
 mod limits;
 mod properties;
 mod rules;
+mod similar;
 mod tools;
 
 use countersign_policy::{Action, Asker, Context, Description, Judgement, Limits, Place, Policy, Verdict};

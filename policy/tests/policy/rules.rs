@@ -208,3 +208,14 @@ fn allowing_a_packer_or_a_runner_lifts_no_restriction() {
         &["tar czf a.tgz private", "tar -czf a.tgz private", "uv run --with dbt-core dbt run", "npx -p x dbt run"],
     );
 }
+
+#[test]
+fn a_script_is_the_same_however_its_path_is_spelled() {
+    let policy = policy("[[rule]]\nrun = 'python3 scripts/report.py'\nverdict = 'allow'");
+    expect(
+        &policy,
+        Verdict::Allow,
+        &["python3 ./scripts/report.py", "python3 ~/shop/scripts/report.py", "cd scripts && python3 report.py"],
+    );
+    expect(&policy, Verdict::Ask, &["cd /srv && python3 scripts/report.py", "python3 report.py"]);
+}

@@ -450,3 +450,19 @@ async fn a_model_cannot_choose_its_workspace() {
         denial(host, &touch_in(&project.join("../other")).await);
     }
 }
+
+#[tokio::test]
+async fn a_policy_that_only_observes_leaves_every_call_to_the_host() {
+    let broker = Broker::start("mode = 'observe'").await;
+    for host in HOSTS {
+        for command in ["ls", "git push --force"] {
+            let finished = hook(&broker, host, "1m", &shell(host, command)).finish().await.exits(0);
+            match host {
+                // Cursor takes silence for a failure, and still asks after this.
+                "cursor" => is_allowed(host, finished),
+                _ => assert_eq!(finished.stdout, "", "{host}"),
+            }
+        }
+        denial(host, &hook(&broker, host, "1m", &shell(host, "rm -rf /")).finish().await);
+    }
+}

@@ -12,7 +12,7 @@ async fn watch_prompts_for_each_request_with_every_answer() {
     let earlier = agent.hold("touch earlier").await;
     let mut watch = Terminal::start(&mut broker.cli(&["watch"]));
     watch.shows("touch earlier").await;
-    watch.shows("[o]nce, [s]ession, [a]lways, [d]eny").await;
+    watch.shows("[o]nce, [s]ession, [a]lways, [w]ider, [d]eny").await;
     for unclear in ["", "yes", "approve"] {
         watch.enter(unclear);
         watch.shows("[q]uit? ").await;
@@ -24,7 +24,7 @@ async fn watch_prompts_for_each_request_with_every_answer() {
     watch.shows("is denied by admin").await;
     assert!(agent.request(&earlier).await.unwrap().notice.ends_with("Too early."));
 
-    for (typed, scope) in [("o", Scope::Once), ("S", Scope::Session), ("always", Scope::Always)] {
+    for (typed, scope) in [("o", Scope::Once), ("S", Scope::Session), ("always", Scope::Always), ("w", Scope::Always)] {
         let id = agent.hold(&format!("touch {typed}")).await;
         watch.shows(&format!("{id} [o]nce")).await;
         watch.enter(typed);

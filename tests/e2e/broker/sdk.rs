@@ -105,7 +105,8 @@ async fn a_link_that_is_moved_after_approval_is_another_action() {
     let link = broker.workspace().join("link");
     let action = Action::write_file("link", "text").in_directory(broker.workspace());
     std::os::unix::fs::symlink("one", &link).unwrap();
-    let id = broker.agent().ask_for(&action).await.id;
+    let ask = Ask::new(action.clone()).context(countersign_client::Context::Cli).patience(std::time::Duration::ZERO);
+    let id = broker.agent().gate(ask).await.unwrap_err().request().unwrap().id.clone();
     broker.admin().approve(&id, Scope::Once).await;
 
     std::fs::remove_file(&link).unwrap();

@@ -64,10 +64,14 @@ async fn days_mean_what_they_do_to_classic_cron() {
         ("@midnight", ["02", "03", "04"]),
         ("0 0 5 * sun", ["03", "05", "10"]),
         ("0 0 */2 * sun", ["03", "17", "31"]),
+        ("0 0 */2 * +sun", ["03", "17", "31"]),
+        ("0 0 1-9 * */3", ["02", "03", "06"]),
     ] {
-        let file = import(&format!("{schedule} true"), &[]).await.exits(0).stdout;
-        let shown = validate(&file, &["--json", "--after", "2027-01-01T12:00:00Z"]).await.json();
-        assert_eq!(shown[0]["next_times"], json!(days.map(|day| format!("2027-01-{day}T00:00:00Z"))), "{schedule}");
+        let imported = import(&format!("{schedule} true"), &[]).await.exits(0).stdout;
+        for file in [imported, format!("[jobs.a]\nschedule = \"{schedule}\"\ncommand = \"true\"")] {
+            let shown = validate(&file, &["--json", "--after", "2027-01-01T12:00:00Z"]).await.json();
+            assert_eq!(shown[0]["next_times"], json!(days.map(|day| format!("2027-01-{day}T00:00:00Z"))), "{file}");
+        }
     }
 }
 
@@ -87,6 +91,11 @@ async fn a_line_that_is_not_understood_is_an_error_and_makes_no_job() {
         ("* * * * *", "line 1 is left out: the command is empty"),
         ("# saved with CR alone\r@daily true", "a lone CR"),
         ("0 * * * * * true", "five fields"),
+        ("*/5 * * * * www-data /usr/bin/php /srv/shop/tick.php", "seems to name a user"),
+        ("@daily shopkeeper cd /srv/shop && ./tidy", "seems to name a user"),
+        ("@daily shopkeeper /srv/shop/tidy.sh", "seems to name a user"),
+        ("0 1 * * * echo \"today is $(date +%F)\"", "write `\\%`"),
+        ("0 1 * * * tar cf /srv/$(date +%F).tar /etc", "write `\\%`"),
         ("CRON_TZ=Mars/Olympus\n@daily true", "line 2 is left out: \"Mars/Olympus\" is not a time zone"),
         ("SHELL=/usr/bin/fish\n@daily true", "line 2 is left out: policy can judge"),
     ] {
@@ -115,4 +124,26 @@ async fn crons_own_options_are_not_part_of_the_command() {
         let imported = import(line, &[more]).await.exits(0);
         assert!(imported.stdout.contains("\"echo -n a\""), "{imported:#?}");
     }
+}
+
+#[tokio::test]
+async fn a_program_that_this_host_lacks_is_not_taken_for_a_user() {
+    let crontab =
+        "@daily php /srv/bin/tick.php\n@daily restic backup /srv\n@daily chronic /usr/bin/true\n@daily cat /bin/sh";
+    assert_eq!(import(crontab, &["--json"]).await.exits(0).json()["jobs"].as_array().unwrap().len(), 4);
+}
+
+#[tokio::test]
+async fn a_space_that_cannot_be_seen_is_named() {
+    validate("[jobs.a]\nschedule\u{a0}= \"@daily\"\ncommand = \"true\"", &[]).await.says("line 2").says("non-breaking");
+}
+
+#[tokio::test]
+async fn an_imported_job_finds_the_systems_programs() {
+    let fleet = Fleet::new("mode = 'off'").await;
+    let crontab = format!("HOME={}\n0 0 1 1 * echo $PATH > path", fleet.path("").display());
+    fleet.write("jobs.toml", &import(&crontab, &[]).await.exits(0).stdout);
+    let _runner = fleet.runner("a").await;
+    assert_eq!(fleet.run_now("echo").await.state(), Succeeded);
+    assert!(fleet.lines("path")[0].split(':').any(|folder| folder == "/usr/sbin"));
 }

@@ -10,6 +10,7 @@ use super::stage::{ANA, BEN, CY, STRANGER, Stage, keeps_its_secrets};
 on_every_platform!(
     clicks_through_two_workers_decide_once,
     only_a_listed_approver_votes,
+    a_wider_grant_takes_one_click_and_closes_the_cards_that_it_covers,
     a_reason_for_denying_reaches_the_agent,
     a_command_settles_only_the_request_that_it_names,
     a_click_is_not_confirmed_while_the_broker_is_down,
@@ -39,6 +40,23 @@ async fn clicks_through_two_workers_decide_once(kind: Kind) {
     workers.iter().for_each(keeps_its_secrets);
 }
 
+async fn a_wider_grant_takes_one_click_and_closes_the_cards_that_it_covers(kind: Kind) {
+    let stage = Stage::new(kind, "").await;
+    let (fake, _worker) = (stage.fake(), stage.worker().await);
+    let ((_, first), (_, second)) = (stage.card("gh pr create -t a").await, stage.card("gh pr create -t b").await);
+    assert!(first.says("Always allow `gh pr create …` in /nowhere/project"), "{:?}", first.content);
+    fake.click(ANA, &first, "Always allow similar").await;
+    fake.closed(&first, "approved by ana (always, similar)").await;
+    fake.closed(&second, "approved by ana").await;
+
+    let (id, card) = stage.card("rm -r out").await;
+    assert!(!card.labels().contains(&"Always allow similar"));
+    assert!(fake.answer_to(ANA, &card, &format!("always-similar:{id}")).await.contains("does not offer that grant"));
+    let (id, card) = stage.card("git push origin a").await;
+    fake.say(BEN, &format!("/approve {id} session similar"), None).await;
+    fake.closed(&card, "approved by ben (session, similar)").await;
+}
+
 async fn only_a_listed_approver_votes(kind: Kind) {
     let stage = Stage::new(kind, r#"scopes = ["once"]"#).await;
     let (fake, _worker) = (stage.fake(), stage.worker().await);
@@ -52,7 +70,7 @@ async fn only_a_listed_approver_votes(kind: Kind) {
     fake.say(STRANGER, "/pending", None).await;
     assert!(!fake.told(STRANGER, "may not vote").await.contains(&id));
     fake.press(BEN, &card, "approve everything", "").await;
-    assert!(fake.answer_to(ANA, &card, &format!("always:{id}")).await.contains("does not offer that scope"));
+    assert!(fake.answer_to(ANA, &card, &format!("always:{id}")).await.contains("does not offer that grant"));
 
     stage
         .broker

@@ -7,11 +7,12 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from conftest import PATIENCE, POLICY, eventually, in_background
+from conftest import PATIENCE, POLICY, ROOT, eventually, in_background
 from countersign import Action, AsyncClient, Client, Refusal, RefusalKind, agate, gate, gated, v1
 
 DEPLOY = Action("deploy", {"service": "shop"})
@@ -228,20 +229,40 @@ def test_what_cannot_be_checked_is_refused_even_with_approvals_off(broker, args,
     assert why in str(refusal)
 
 
-def test_links_are_followed_even_to_files_that_do_not_exist(workspace):
-    (workspace / "real/deep").mkdir(parents=True)
-    os.symlink("real/deep", "door")
-    os.symlink("real/absent", "dangling")
+def test_the_disk_is_seen_as_the_rust_sdk_sees_it(broker, workspace, ask):
+    broker.apply(POLICY + 'preset = "coding"')
+    observed = ROOT / "tests/e2e/broker/observed"
+    subprocess.run([observed / "lay-out"], check=True)
+    place = {"project": workspace / "shop", "cwd": workspace / "shop", "home": workspace}
 
-    def leads_to(tool, **args):
-        links = Action(tool, args, home=workspace).to_wire().links
-        return {path: end.removeprefix(str(workspace)) for path, end in links.items()}
+    def verdict(tool, rest):
+        try:
+            ask(Action.shell(rest, **place) if tool == "shell" else Action(tool, rest, **place), context="headless")
+        except Refusal as refusal:
+            return "ask" if refusal.cause == "unattended" else refusal
+        return "allow"
 
-    assert leads_to("write_file", path="door/../new", content="a\0b") == {"door/../new": "/real/new"}
-    assert leads_to("copy", paths=["~/dangling"]) == {"~/dangling": "/real/absent"}
-    assert leads_to("patch", patch="--- /dev/null\r\n+++ b/door/x\r\n") == {"door/x": "/real/deep/x"}
-    assert leads_to("patch", patch="*** Move File: a -> dangling")["dangling"] == "/real/absent"
-    assert leads_to("read_file", path="real/../plain") == {}
+    cases = [line.split(" ", 2) for line in (observed / "cases.txt").read_text().splitlines() if line[:1] not in "#"]
+    assert len(cases) > 40
+    assert [case for case in cases if verdict(*case[1:]) != case[0]] == []
+
+
+def test_a_conversation_removes_its_own_file_and_no_older_one(broker, workspace):
+    broker.apply(POLICY + 'preset = "coding"')
+    Path("old.db").write_text("x")
+    eventually("the file to be old", lambda: time.time() - Path("old.db").stat().st_mtime > 0.05)
+    gate(Action.write_file("try.py", "x"), session="talk")
+    for name in ("try.py", "old.db"):
+        Path(name).write_text("y")
+    gate(Action.shell("rm try.py"), session="talk")
+    assert refusal_of(gate, Action.shell("rm old.db"), session="talk").cause == "unattended"
+
+
+def test_a_decimal_is_a_number_to_a_condition(broker):
+    broker.apply(POLICY + '[[rule]]\ntool = "refund"\nwhen = "args.amount <= 20"\nverdict = "allow"')
+    assert Action("refund", {"amount": Decimal("5.00")}).args == '{"amount": 5.00}'
+    gate(Action("refund", {"amount": Decimal("5.00")}))
+    assert refusal_of(gate, Action("refund", {"amount": Decimal("20.01")})).cause == "unattended"
 
 
 def test_a_denied_path_is_denied_through_a_link(broker, workspace):

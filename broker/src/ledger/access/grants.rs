@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use crate::keys::{Digest, Sealed};
 use crate::ledger::tick::Due;
 use crate::ledger::{
-    Applied, Asker, Hold, Ledger, LogTime, Millis, Rejection, Request, RequestId, Stage, Vote, tables,
+    Applied, Asker, Ledger, LogTime, Millis, Rejection, Request, RequestId, Stage, Terms, Vote, tables,
 };
 use crate::store::{Key, StoreError};
 
@@ -20,15 +20,29 @@ pub struct Grant {
     pub description: Sealed,
     pub created: LogTime,
     pub expires: Option<LogTime>,
+    /// If it is for similar actions, it is found by these and not by `reach`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub similar: Vec<Digest>,
 }
 
 impl Grant {
-    fn reach_key(&self) -> impl Key {
-        (&self.asker.agent, &self.asker.session, self.asker.is_unattended(), self.reach.mac)
+    /// Its rows in the index. Several grants for similar actions may share a key.
+    fn index_keys(&self) -> impl Iterator<Item = impl Key> {
+        let Asker { agent, session, .. } = &self.asker;
+        let exact = self.similar.is_empty().then_some((&self.reach, None));
+        let keys = exact.into_iter().chain(self.similar.iter().map(|key| (key, Some(self.id.number))));
+        keys.map(move |(key, number)| ((agent, session, self.asker.is_unattended(), key.mac), number))
     }
 
     fn event(&self, kind: EventKind, actor: &str) -> Event {
-        Event { actor: actor.into(), grant_id: self.id.to_string(), scope: self.scope.into(), ..self.asker.event(kind) }
+        let subject = if self.similar.is_empty() { "" } else { "similar" }.into();
+        Event {
+            actor: actor.into(),
+            grant_id: self.id.to_string(),
+            scope: self.scope.into(),
+            subject,
+            ..self.asker.event(kind)
+        }
     }
 }
 
@@ -54,26 +68,50 @@ impl Request {
             description,
             created: now,
             expires,
+            similar: Vec::new(),
         })
     }
 }
 
 impl Ledger<'_, '_> {
-    /// A grant counts only while its scope is on offer and its voters would still be enough.
-    pub(in crate::ledger) fn grant_covering(
+    /// The exact grant with one of these reaches, or else a grant for similar actions for each of `needs`.
+    pub(in crate::ledger) fn grants_covering<'d>(
         &self,
         asker: &Asker,
-        hold: &Hold,
+        terms: &Terms,
+        reach: impl IntoIterator<Item = &'d Digest>,
+        needs: impl Iterator<Item = impl IntoIterator<Item = &'d Digest>>,
+    ) -> Result<Option<Vec<RequestId>>, StoreError> {
+        if let Some(exact) = self.grant_with(asker, terms, reach)? {
+            return Ok(Some(vec![exact]));
+        }
+        let mut grants = Vec::new();
+        for keys in needs {
+            let Some(grant) = self.grant_with(asker, terms, keys)? else { return Ok(None) };
+            grants.extend((!grants.contains(&grant)).then_some(grant));
+        }
+        Ok(Some(grants).filter(|grants| !grants.is_empty()))
+    }
+
+    /// A grant counts only while its scope is on offer and its voters would still be enough.
+    fn grant_with<'d>(
+        &self,
+        asker: &Asker,
+        terms: &Terms,
+        keys: impl IntoIterator<Item = &'d Digest>,
     ) -> Result<Option<RequestId>, StoreError> {
-        for session in [asker.session.as_str(), ""] {
-            for reach in hold.reach.iter() {
-                let key = (&asker.agent, session, asker.is_unattended(), reach.mac);
-                let Some(number) = tables::GRANT_REACH.get(self.tables, key)? else { continue };
+        let keys = Vec::from_iter(keys);
+        for (session, key) in
+            [asker.session.as_str(), ""].into_iter().flat_map(|name| keys.iter().map(move |key| (name, key)))
+        {
+            for number in
+                tables::GRANT_REACH.all(self.tables, (&asker.agent, session, asker.is_unattended(), key.mac))?
+            {
                 let grant = tables::GRANTS.require(self.tables, number)?;
                 if grant.asker.site == asker.site
                     && grant.expires.is_none_or(|expires| self.now < expires)
-                    && hold.terms.scopes.contains(&grant.scope)
-                    && hold.terms.are_met_by(&grant.votes)
+                    && terms.scopes.contains(&grant.scope)
+                    && terms.are_met_by(&grant.votes)
                 {
                     return Ok(Some(grant.id));
                 }
@@ -84,18 +122,23 @@ impl Ledger<'_, '_> {
 
     pub(in crate::ledger) fn create_grant(&mut self, grant: &Grant, actor: &str) -> Result<(), StoreError> {
         // With two grants of one reach, revoking one would seem not to work.
-        if let Some(twin) = tables::GRANT_REACH.get(self.tables, grant.reach_key())? {
-            self.end_grant(twin, EventKind::GrantRevoked, actor)?;
+        let (asker, key) = (&grant.asker, grant.similar.first().unwrap_or(&grant.reach));
+        for twin in
+            tables::GRANT_REACH.all(self.tables, (&asker.agent, &asker.session, asker.is_unattended(), key.mac))?
+        {
+            if tables::GRANTS.require(self.tables, twin)?.similar == grant.similar {
+                self.end_grant(twin, EventKind::GrantRevoked, actor)?;
+            }
         }
         tables::GRANTS.put(self.tables, grant.id.number, grant)?;
-        tables::GRANT_REACH.put(self.tables, grant.reach_key(), &grant.id.number)?;
+        grant.index_keys().try_for_each(|key| tables::GRANT_REACH.put(self.tables, key, &grant.id.number))?;
         if let Some(expires) = grant.expires {
             self.schedule(expires, Due::Grant(grant.id.number))?;
         }
         self.append(grant.event(EventKind::GrantCreated, actor), None)
     }
 
-    /// Also withdraws the unspent approvals that left this grant, or one that it replaced.
+    /// Also withdraws the unspent approvals that left this grant or one that it replaced, and those that it gave.
     pub(in crate::ledger) fn revoke_grant(&mut self, grant: &Grant) -> Result<(), StoreError> {
         self.end_grant(grant.id.number, EventKind::GrantRevoked, &self.actor())?;
         if self.is_version_1() {
@@ -106,7 +149,8 @@ impl Ledger<'_, '_> {
             let is_twin = request.asker.agent == grant.asker.agent
                 && request.fingerprint.reach == Some(grant.reach)
                 && (grant.asker.session.is_empty() || request.asker.session == grant.asker.session);
-            if is_twin && request.grant.is_some() && matches!(request.stage, Stage::Approved { .. }) {
+            let rests_on_it = (is_twin && request.grant.is_some()) || request.covered_by.contains(&grant.id);
+            if rests_on_it && matches!(request.stage, Stage::Approved { .. }) {
                 self.advance_as_caller(&mut request, Stage::Cancelled)?;
             }
         }
@@ -116,7 +160,7 @@ impl Ledger<'_, '_> {
     pub(in crate::ledger) fn end_grant(&mut self, number: u64, kind: EventKind, actor: &str) -> Result<(), StoreError> {
         let grant = tables::GRANTS.require(self.tables, number)?;
         tables::GRANTS.remove(self.tables, number)?;
-        tables::GRANT_REACH.remove(self.tables, grant.reach_key())?;
+        grant.index_keys().try_for_each(|key| tables::GRANT_REACH.remove(self.tables, key))?;
         if let Some(expires) = grant.expires {
             self.unschedule(expires, Due::Grant(number))?;
         }

@@ -11,6 +11,6 @@ pub use self::freeze::{Freeze, Frozen, Unfreeze};
 pub use self::grants::{Grant, RevokeGrant};
 pub use self::policy::{ActivatePolicy, StoredPolicy};
 pub(super) use self::sessions::Session;
-pub use self::sessions::{EndSession, ResetSession, Seen, SetYolo};
+pub use self::sessions::{EndSession, ResetSession, Seen, SetYolo, conversation_age};
 pub use self::sign_ins::{EndSignIn, SignIn, StartSignIn};
 pub use self::tokens::{ChangeTokens, CreateToken, DeclareToken, Forbidden, Token, TokenChange, TokenSource};

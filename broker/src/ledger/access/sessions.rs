@@ -1,16 +1,19 @@
-//! What people have said about a whole session: its yolo and its denials.
+//! What people have said about a whole session: its yolo and its denials. And when it began.
 
 use countersign_proto::v1::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
-use crate::keys::{Digest, Digests};
+use crate::keys::Digest;
 use crate::ledger::events::event;
 use crate::ledger::tick::Due;
-use crate::ledger::{Applied, Ledger, LogTime, Millis, Rejection, Request, Stage, tables};
+use crate::ledger::{Applied, Asker, Asking, Clock, Ledger, LogTime, Millis, Rejection, Request, Stage, tables};
 use crate::store::{Read, StoreError};
 
 /// A broker that is cut off can log a command long after its call failed. A yolo that is older than this is void.
 const LATE_MAX: Millis = Millis(60_000);
+
+/// After this long a conversation counts as a new one, so that a session which is used for good does not own every file.
+const CONVERSATION_MAX: Millis = Millis::DAY;
 
 /// A point in the log.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -28,6 +31,8 @@ pub(in crate::ledger) struct Session {
     denials: Vec<Denial>,
     /// The last end, reset or denial, for as long as a yolo from before it could still be logged.
     fence: Option<Seen>,
+    #[serde(default)]
+    began: Option<LogTime>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,8 +52,8 @@ impl Session {
         self.yolo.as_ref().map(|yolo| yolo.person.as_str())
     }
 
-    pub fn has_denied(&self, asked: &Digests) -> bool {
-        self.denials.iter().any(|denial| asked.contains(&denial.asked))
+    pub fn has_denied(&self, asked: &Digest) -> bool {
+        self.denials.iter().any(|denial| denial.asked == *asked)
     }
 
     /// A breaker of zero never trips.
@@ -61,15 +66,44 @@ impl Session {
     }
 }
 
+/// The least time since the first asking of this conversation.
+pub fn conversation_age(tables: &impl Read, clock: &Clock, asker: &Asker) -> Result<Option<Millis>, StoreError> {
+    let began = tables::SESSIONS.get(tables, (&asker.agent, &asker.session))?.and_then(|session| session.began);
+    Ok(began.filter(|began| clock.now < *began + CONVERSATION_MAX).map(|began| clock.least_age(began)))
+}
+
 impl Ledger<'_, '_> {
     /// The session without what has lapsed.
     pub(in crate::ledger) fn session(&self, agent: &str, name: &str) -> Result<Session, StoreError> {
-        let empty = || Session { agent: agent.into(), name: name.into(), yolo: None, denials: Vec::new(), fence: None };
+        let empty = || Session {
+            agent: agent.into(),
+            name: name.into(),
+            yolo: None,
+            denials: Vec::new(),
+            fence: None,
+            began: None,
+        };
         let mut session = tables::SESSIONS.get(self.tables, (agent, name))?.unwrap_or_else(empty);
         session.yolo.take_if(|yolo| yolo.until <= self.now);
         session.denials.retain(|denial| self.now < denial.until);
         session.fence.take_if(|fence| fence.time + LATE_MAX <= self.now);
+        session.began.take_if(|began| *began + CONVERSATION_MAX <= self.now);
         Ok(session)
+    }
+
+    pub(in crate::ledger) fn note_conversation(
+        &mut self,
+        Asking { asker, can_look, .. }: &Asking,
+    ) -> Result<(), StoreError> {
+        if !can_look || asker.session.is_empty() || self.is_version_1() {
+            return Ok(());
+        }
+        let session = self.session(&asker.agent, &asker.session)?;
+        if session.began.is_some() {
+            return Ok(());
+        }
+        self.schedule(self.now + CONVERSATION_MAX, Due::Session(asker.agent.clone(), asker.session.clone()))?;
+        self.save_session(&Session { began: Some(self.now), ..session }, String::new())
     }
 
     /// The session, closed to any yolo that was asked for before now.
@@ -85,7 +119,7 @@ impl Ledger<'_, '_> {
         if had_yolo && session.yolo.is_none() {
             self.append(Event { actor, ..session.event(EventKind::YoloEnded) }, None)?;
         }
-        if session.yolo.is_none() && session.denials.is_empty() && session.fence.is_none() {
+        if session.yolo.is_none() && session.denials.is_empty() && session.fence.is_none() && session.began.is_none() {
             return tables::SESSIONS.remove(self.tables, key);
         }
         tables::SESSIONS.put(self.tables, key, session)
@@ -190,11 +224,13 @@ impl EndSession {
                 cancelled += 1;
             }
         }
-        let grants = tables::GRANT_REACH.all(ledger.tables, key)?;
+        let mut grants = tables::GRANT_REACH.all(ledger.tables, key)?;
+        let mut seen = std::collections::BTreeSet::new();
+        grants.retain(|number| seen.insert(*number));
         for number in &grants {
             ledger.end_grant(*number, EventKind::GrantRevoked, &ledger.actor())?;
         }
-        let session = Session { yolo: None, ..ledger.fenced_session(&self.agent, &self.session)? };
+        let session = Session { yolo: None, began: None, ..ledger.fenced_session(&self.agent, &self.session)? };
         ledger.save_session(&session, ledger.actor())?;
         ledger.record(session.event(EventKind::SessionEnded))?;
         Ok((cancelled, grants.len()))

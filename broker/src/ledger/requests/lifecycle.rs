@@ -81,6 +81,7 @@ impl Ledger<'_, '_> {
         if to == Stage::Cancelled {
             request.cancelled_by.clone_from(&by.name);
         }
+        (request.needs, request.offer) = Default::default();
         self.moved.push(request.id.number);
         self.enter(request, Some(from), by.sign(request.event(kind(to))))
     }
@@ -120,9 +121,9 @@ impl Ledger<'_, '_> {
         let (asker, number) = (&request.asker, request.id.number);
         let rejoin = (&asker.agent, &asker.session, request.fingerprint.action.mac, number);
         match (is_open, asker.session.is_empty()) {
-            (_, true) => {}
-            (true, false) => tables::REJOIN.put(self.tables, rejoin, &number)?,
-            (false, false) => tables::REJOIN.remove(self.tables, rejoin)?,
+            (true, true) if self.is_version_1() => {}
+            (true, _) => tables::REJOIN.put(self.tables, rejoin, &number)?,
+            (false, _) => tables::REJOIN.remove(self.tables, rejoin)?,
         }
         if is_open { tables::OPEN.put(self.tables, number, &number) } else { tables::OPEN.remove(self.tables, number) }
     }

@@ -34,6 +34,18 @@ pub struct Request {
     pub joined_from: Vec<Context>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tripped_breaker: bool,
+    /// While it is pending: for each held effect, the keys of the grants for similar actions that would cover it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<Vec<Digest>>,
+    /// While it is pending: the keys of the grant for similar actions that its card offers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offer: Vec<Digest>,
+    /// The grants that allowed or approved it, if its own approval did not leave them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub covered_by: Vec<RequestId>,
+    /// Policy only observed it, and would have denied it rather than asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub would_deny: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +130,8 @@ pub struct Vote {
     /// It came after the request had escalated.
     pub escalated: bool,
     pub identity: Option<Identity>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub similar: bool,
 }
 
 /// The chat account behind a vote.

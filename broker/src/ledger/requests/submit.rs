@@ -3,7 +3,7 @@
 use countersign_proto::v1::{Basis, Cause, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
-use crate::keys::{Digests, Sealed, Sha256};
+use crate::keys::{Digest, Digests, Sealed, Sha256};
 use crate::ledger::events::Companion;
 use crate::ledger::{
     Applied, Asker, Fingerprint, IdempotencyKey, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms, WallTime,
@@ -22,6 +22,11 @@ pub struct Asking {
     pub rules: Vec<String>,
     pub card: Sealed,
     pub card_hash: Sha256,
+    /// Its asker observes, so the start of its conversation is worth keeping.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_look: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub would_deny: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,6 +69,11 @@ pub struct Hold {
     pub pending_limit: u32,
     /// Replaces `timeout` for a request that is asked ahead of its slot.
     pub answer_by: Option<WallTime>,
+    /// As in a [`Request`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<Vec<Digests>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offer: Vec<Digest>,
 }
 
 /// What the asker's context does about an `ask`.
@@ -100,7 +110,7 @@ pub struct Submitted {
 
 /// An answer that needs no new card.
 enum Answer {
-    Allowed(Basis, Option<RequestId>),
+    Allowed(Basis, Vec<RequestId>),
     Refused(Cause),
 }
 
@@ -122,20 +132,20 @@ impl Submit {
         };
         let open = hold.map(|hold| self.open_twin(ledger, &hold.terms)).transpose()?.flatten();
 
-        let (stage, grant) = match (open, settled, hold) {
+        let (stage, grants) = match (open, settled, hold) {
             // An approval that exists is spent first, or it would be left over for another run.
             (Some(open), ..) if !open.stage.is_pending() => return self.rejoin(ledger, open),
             (_, Some(Answer::Allowed(Basis::Rule, _)), _) => {
                 AllowedByRule { asking: self.asking }.apply(ledger)?;
                 return Ok(Submitted { request: None, permitted: true, deferred: false });
             }
-            (_, Some(Answer::Allowed(basis, grant)), _) => (Stage::Allowed(basis), grant),
-            (_, Some(Answer::Refused(cause)), _) => (Stage::Refused(cause), None),
+            (_, Some(Answer::Allowed(basis, grants)), _) => (Stage::Allowed(basis), grants),
+            (_, Some(Answer::Refused(cause)), _) => (Stage::Refused(cause), Vec::new()),
             (Some(open), None, Some(hold)) if hold.handling != Handling::Refuse => return self.rejoin(ledger, open),
-            (_, None, Some(hold)) => (hold.first_stage(ledger, &self.asking.asker)?, None),
-            (_, None, None) => (Stage::Refused(Cause::Rule), None),
+            (_, None, Some(hold)) => (hold.first_stage(ledger, &self.asking.asker)?, Vec::new()),
+            (_, None, None) => (Stage::Refused(Cause::Rule), Vec::new()),
         };
-        self.create(ledger, stage, grant)
+        self.create(ledger, stage, grants)
     }
 
     fn settled(&self, ledger: &Ledger<'_, '_>) -> Result<Option<Answer>, StoreError> {
@@ -143,19 +153,20 @@ impl Submit {
         let hold = match &self.ruling {
             Ruling::Refuse(cause) => return Ok(Some(Answer::Refused(*cause))),
             _ if ledger.head.is_frozen() => return Ok(Some(Answer::Refused(Cause::Frozen))),
-            Ruling::Allow(basis) => return Ok(Some(Answer::Allowed(*basis, None))),
+            Ruling::Allow(basis) => return Ok(Some(Answer::Allowed(*basis, Vec::new()))),
             Ruling::Ask(hold) => hold,
         };
         let session = ledger.session(&asker.agent, &asker.session)?;
         // A denial after the yolo began is the later word.
-        if session.has_denied(&hold.asked) {
+        if hold.asked.iter().any(|asked| session.has_denied(asked)) {
             return Ok(Some(Answer::Refused(Cause::Repeated)));
         }
         if hold.bypassable && session.yolo_setter().is_some_and(|person| hold.terms.are_met_by_one(person)) {
-            return Ok(Some(Answer::Allowed(Basis::Yolo, None)));
+            return Ok(Some(Answer::Allowed(Basis::Yolo, Vec::new())));
         }
-        if let Some(grant) = ledger.grant_covering(asker, hold)? {
-            return Ok(Some(Answer::Allowed(Basis::Grant, Some(grant))));
+        let needs = hold.needs.iter().map(|keys| keys.iter().flat_map(Digests::iter));
+        if let Some(grants) = ledger.grants_covering(asker, &hold.terms, hold.reach.iter(), needs)? {
+            return Ok(Some(Answer::Allowed(Basis::Grant, grants)));
         }
         Ok(session.has_tripped(hold.breaker).then_some(Answer::Refused(Cause::Repeated)))
     }
@@ -227,7 +238,7 @@ impl Submit {
         Ok(Submitted { permitted: false, deferred: self.defers(&request), request: Some(request) })
     }
 
-    fn create(self, ledger: &mut Ledger<'_, '_>, stage: Stage, grant: Option<RequestId>) -> Applied<Submitted> {
+    fn create(self, ledger: &mut Ledger<'_, '_>, stage: Stage, grants: Vec<RequestId>) -> Applied<Submitted> {
         let id = RequestId::new(ledger.head.sequence + 1, self.id_salt);
         let hold = if let (Ruling::Ask(hold), true) = (&self.ruling, stage.is_pending()) { Some(hold) } else { None };
         let mut request = Request {
@@ -248,7 +259,7 @@ impl Submit {
             ended: None,
             votes: Vec::new(),
             was_approved: false,
-            grant,
+            grant: grants.first().copied(),
             outcome: None,
             keys: Vec::new(),
             policy_generation: ledger.head.policy_generation,
@@ -256,7 +267,16 @@ impl Submit {
             cancelled_by: String::new(),
             joined_from: Vec::new(),
             tripped_breaker: false,
+            needs: hold
+                .iter()
+                .flat_map(|hold| &hold.needs)
+                .map(|keys| keys.iter().map(|key| key.current).collect())
+                .collect(),
+            offer: hold.map(|hold| hold.offer.clone()).unwrap_or_default(),
+            covered_by: grants,
+            would_deny: self.asking.would_deny,
         };
+        ledger.note_conversation(&self.asking)?;
         self.remember_key(ledger, &mut request)?;
         let keeps_card = !matches!(stage, Stage::Refused(_))
             || ledger.keeps_refused_card(&request.asker.agent, &self.asking.card)?;
@@ -301,7 +321,8 @@ pub struct AllowedByRule {
 
 impl AllowedByRule {
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
-        let Asking { asker, tool, rules, card, card_hash } = self.asking;
+        ledger.note_conversation(&self.asking)?;
+        let Asking { asker, tool, rules, card, card_hash, .. } = self.asking;
         tables::CARDS.put(ledger.tables, ledger.head.sequence + 1, &card)?;
         let event = Event {
             actor: asker.agent.clone(),

@@ -3,7 +3,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::keys::Sealed;
 use crate::ledger::events::Actor;
-use crate::ledger::{Applied, Identity, Ledger, Rejection, Request, RequestId, Stage, Terms, Vote};
+use crate::ledger::{
+    Applied, Grant, Identity, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms, Vote, tables,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CastVote {
@@ -20,6 +22,11 @@ pub struct CastVote {
     pub breaker: u32,
     /// For the grant that this vote may leave, which outlives the card.
     pub grant_description: Option<Sealed>,
+    /// It is for the grant for similar actions, which has this description.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub similar: bool,
+    #[serde(default)]
+    pub similar_description: Option<Sealed>,
 }
 
 impl CastVote {
@@ -43,20 +50,27 @@ impl CastVote {
         if self.decision == Decision::Approve && !self.terms.scopes.contains(&self.scope) {
             return Err(Rejection::ScopeNotOffered(self.scope).into());
         }
+        if self.similar && (request.offer.is_empty() || self.similar_description.is_none()) {
+            return Err(Rejection::SimilarNotOffered.into());
+        }
         held.requirements.clone_from(&self.terms.requirements);
         held.scopes.clone_from(&self.terms.scopes);
 
         // While it is pending, a person can narrow their scope or turn to a denial.
-        let repeated = request
-            .votes
-            .iter()
-            .any(|vote| vote.person == self.person && vote.decision == self.decision && vote.scope <= self.scope);
+        let repeated = request.votes.iter().any(|vote| {
+            vote.person == self.person
+                && vote.decision == self.decision
+                && vote.scope <= self.scope
+                && vote.similar <= self.similar
+        });
         if !repeated {
-            request.votes.retain(|vote| vote.person != self.person);
+            let earlier = request.votes.extract_if(.., |vote| vote.person == self.person).next();
+            let earlier = earlier.filter(|vote| vote.decision == self.decision);
             request.votes.push(Vote {
                 person: self.person.clone(),
                 decision: self.decision,
-                scope: self.scope,
+                scope: earlier.as_ref().map_or(self.scope, |vote| vote.scope.min(self.scope)),
+                similar: self.similar && earlier.is_none_or(|vote| vote.similar),
                 reason: self.reason.clone(),
                 time: ledger.now,
                 escalated,
@@ -87,16 +101,16 @@ impl CastVote {
     fn approve(&self, ledger: &mut Ledger<'_, '_>, request: &mut Request) -> Applied<()> {
         // A grant reaches no further than the most careful voter meant.
         let scope = request.votes.iter().map(|vote| vote.scope).min().filter(|scope| self.terms.scopes.contains(scope));
-        let grant = scope.zip(self.grant_description.clone()).and_then(|(scope, description)| {
-            request.grant_for(scope, description, ledger.now, self.terms.session_grant_for)
+        let similar = self.similar_description.as_ref().filter(|_| request.votes.iter().all(|vote| vote.similar));
+        let grant = scope.zip(similar.or(self.grant_description.as_ref())).and_then(|(scope, description)| {
+            let grant = request.grant_for(scope, description.clone(), ledger.now, self.terms.session_grant_for)?;
+            Some(Grant { similar: if similar.is_some() { request.offer.clone() } else { Vec::new() }, ..grant })
         });
-        request.was_approved = true;
         request.grant = grant.as_ref().map(|grant| grant.id);
-        let claim_by = request.terms.as_ref().and_then(|held| held.claim_by);
-        let deadline = claim_by.map_or(ledger.now + self.terms.claim_within, |wall| ledger.head.clock.time_of(wall));
-        ledger.advance(request, Stage::Approved { deadline }, self.voter())?;
-        ledger.run_job_deferred_by(request)?;
-        grant.map_or(Ok(()), |grant| Ok(ledger.create_grant(&grant, &self.person)?))
+        ledger.approve(request, self.terms.claim_within, self.voter())?;
+        let Some(grant) = grant else { return Ok(()) };
+        ledger.create_grant(&grant, &self.person)?;
+        ledger.approve_what_is_covered(&grant, || self.voter())
     }
 
     fn after_the_end(&self, request: &Request) -> VoteResult {
@@ -110,5 +124,37 @@ impl CastVote {
 
     fn voter(&self) -> Actor {
         Actor { name: self.person.clone(), identity: self.identity.clone(), scope: self.scope }
+    }
+}
+
+impl Ledger<'_, '_> {
+    fn approve(&mut self, request: &mut Request, claim_within: Millis, by: Actor) -> Applied<()> {
+        request.was_approved = true;
+        let claim_by = request.terms.as_ref().and_then(|held| held.claim_by);
+        let deadline = claim_by.map_or(self.now + claim_within, |wall| self.head.clock.time_of(wall));
+        self.advance(request, Stage::Approved { deadline }, by)?;
+        self.run_job_deferred_by(request)?;
+        Ok(())
+    }
+
+    /// A waiting request takes over the votes of a new grant that covers it. Its claim is judged like any other.
+    fn approve_what_is_covered(&mut self, grant: &Grant, by: impl Fn() -> Actor) -> Applied<()> {
+        if self.is_version_1() {
+            return Ok(());
+        }
+        for number in tables::REJOIN.all(self.tables, &grant.asker.agent)? {
+            let mut request = self.request_numbered(number)?;
+            let Some(terms) = request.terms.as_ref().filter(|_| request.stage.is_pending()) else { continue };
+            let (asker, fingerprint, claim_within) = (&request.asker, &request.fingerprint, terms.claim_within);
+            let covering = self.grants_covering(asker, terms, &fingerprint.reach, request.needs.iter())?;
+            let Some(covering) = covering.filter(|grants| grants.contains(&grant.id)) else { continue };
+            let session = self.session(&asker.agent, &asker.session)?;
+            if !fingerprint.asked.is_some_and(|asked| session.has_denied(&asked)) {
+                (request.grant, request.covered_by) = (Some(grant.id), covering);
+                request.votes.clone_from(&grant.votes);
+                self.approve(&mut request, claim_within, by())?;
+            }
+        }
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use countersign_client::v1::{self, EventKind};
 use countersign_policy::Shown;
 
 use self::chain::Entry;
-use self::source::SourceOptions;
+pub(super) use self::source::SourceOptions;
 use crate::output::{note, text};
 use crate::{Global, Outcome};
 
@@ -56,7 +56,7 @@ impl Times {
     }
 }
 
-fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+pub(super) fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
     let time = ago.or_else(|| super::date_or_time(text).ok());
     time.map(timestamp).ok_or("expected an age such as 12h, a date such as 2026-01-31, or 2026-01-31T09:00:00Z")

@@ -14,7 +14,6 @@ from typing import Self, TypedDict, Unpack
 
 from . import v1
 from ._config import StrPath, variable
-from ._links import links_of
 from ._refusal import uncheckable
 
 
@@ -23,6 +22,7 @@ class Place(TypedDict, total=False):
     cwd: StrPath | None
     home: StrPath | None
     site: str | None
+    observes: bool
 
 
 class Action:
@@ -30,7 +30,8 @@ class Action:
 
     Unless told otherwise it is done here: on this host, in the current directory, as this user.
     `project` is where the agent was set to work, by default `$COUNTERSIGN_PROJECT` or the current
-    directory. Policy trusts it, so never take it from a model. `cwd` does not move it.
+    directory. Policy trusts it, so never take it from a model. `cwd` does not move it. For an action
+    that runs on another disk, as in a container, pass `observes=False`: its paths are then judged as written.
 
     The arguments are copied at once. If they cannot be written as JSON, `Refusal` is raised.
     """
@@ -44,14 +45,13 @@ class Action:
         cwd: StrPath | None = None,
         home: StrPath | None = None,
         site: str | None = None,
+        observes: bool = True,
     ) -> None:
         try:
-            text = (
-                args if isinstance(args, str) else json.dumps(args, ensure_ascii=False, allow_nan=False, default=_plain)
-            )
+            text = args if isinstance(args, str) else _json(args)
         except (TypeError, ValueError, RecursionError) as error:
             raise uncheckable(f"its arguments cannot be written as JSON: {error}") from error
-        self.tool, self.args = tool, text
+        self.tool, self.args, self.observes = tool, text, observes
         self.project, self.cwd, self.home, self.site = project, cwd, home, site
 
     @classmethod
@@ -75,16 +75,13 @@ class Action:
         return cls("write_file", {"path": path, "content": content}, **place)
 
     def to_wire(self) -> v1.Action:
-        """The action as it would happen now, with its symbolic links followed."""
+        """The action as it would happen now. It has no observations, which `gate` and `claim` add."""
         try:
             project = os.path.realpath(self.project or variable("COUNTERSIGN_PROJECT") or ".")
             cwd = os.path.realpath(self.cwd or ".")
             home = os.path.realpath(self.home or os.path.expanduser("~"))
             site = self.site or variable("COUNTERSIGN_SITE") or socket.gethostname()
-            links = links_of(self.tool, self.args, cwd, home)
-            return v1.Action(
-                tool=self.tool, args=self.args, site=site, project=project, cwd=cwd, home=home, links=links
-            )
+            return v1.Action(tool=self.tool, args=self.args, site=site, project=project, cwd=cwd, home=home)
         except OSError as error:
             raise uncheckable(f"its directory cannot be found: {error.strerror}") from error
         except ValueError as error:
@@ -93,6 +90,16 @@ class Action:
     def __repr__(self) -> str:
         # Arguments stay out of logs, even by accident.
         return f"Action({self.tool!r}, ...)"
+
+
+def _json(args: Mapping[str, object]) -> str:
+    """A decimal becomes a number, digit for digit. `json` can only write one as text, so its quotes are taken off."""
+    mark = uuid.uuid4().hex
+
+    def plain(value: object) -> object:
+        return f"{mark}{value}{mark}" if isinstance(value, decimal.Decimal) and value.is_finite() else _plain(value)
+
+    return json.dumps(args, ensure_ascii=False, allow_nan=False, default=plain).replace(f'"{mark}', "").replace(f'{mark}"', "")
 
 
 def _plain(value: object) -> object:

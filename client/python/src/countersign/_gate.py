@@ -4,14 +4,17 @@ import contextlib
 import math
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from . import v1
 from ._action import Action
 from ._ask import Ask, duration
 from ._connection import Connection, log
 from ._errors import Error, Rejected
-from ._refusal import Refusal, RefusalKind, refusal_for, refusal_of, withdrawn
+from ._observe import observe
+from ._refusal import Refusal, RefusalKind, refusal_for, refusal_of, uncheckable, withdrawn
 from ._waiting import Interrupted, Waiter
 
 # Allowed past a deadline for the broker's own word on it to arrive.
@@ -19,6 +22,10 @@ _GRACE = 2.0
 # Short enough for the proxies that cut a silent call.
 _WAIT_MAX = 25.0
 _WAIT_MIN = 0.2
+# The broker asks again when an answer raises a new question, as a link does.
+_ROUNDS_MAX = 8
+
+Answer = TypeVar("Answer", v1.SubmitResponse, v1.ClaimResponse)
 
 
 @dataclass(frozen=True)
@@ -41,11 +48,31 @@ async def gate(connection: Connection, waiting: type[Waiter], ask: Ask) -> Won:
                 raise
 
 
-async def claim(connection: Connection, waiter: Waiter, id: str, action: Action, deadline: float | None = None) -> Won:
+async def _looking(waiter: Waiter, action: Action, stated: v1.Action, call: Callable[[], Awaitable[Answer]]) -> Answer:
+    """Calls until the broker has no more questions about the disk, and adds each answer to `stated`."""
+    stated.observes = action.observes
+    for _ in range(_ROUNDS_MAX):
+        answer = await call()
+        if not answer.looks:
+            return answer
+        stated.observations.extend(await observe(waiter, answer.looks))
+    raise uncheckable(f"its paths raise more than {_ROUNDS_MAX} rounds of questions about the disk")
+
+
+async def claim(
+    connection: Connection,
+    waiter: Waiter,
+    id: str,
+    action: Action,
+    deadline: float | None = None,
+    context: "v1.Context" = v1.CONTEXT_UNSPECIFIED,
+) -> Won:
     attempt = secrets.token_hex(16)
-    claiming = v1.ClaimRequest(id=id, action=action.to_wire(), attempt=attempt)
+    claiming = v1.ClaimRequest(id=id, action=action.to_wire(), attempt=attempt, context=context)
     try:
-        claimed = await connection.call(waiter, claiming, v1.ClaimResponse, deadline)
+        claimed = await _looking(
+            waiter, action, claiming.action, lambda: connection.call(waiter, claiming, v1.ClaimResponse, deadline)
+        )
     except Rejected as error:
         if error.reason not in ("not_approved", "spent"):
             raise
@@ -83,10 +110,13 @@ class _Asking:
 
     async def _settle(self) -> Won:
         self._waiter.check()
-        self._submit = self._ask.to_wire()
+        submit = self._submit = self._ask.to_wire()
         deadline = None if self._ask.reach_within is None else self._within(self._ask.reach_within)
         limit = self._within(math.inf)
-        submitted = await self._connection.call(self._waiter, self._submit, v1.SubmitResponse, deadline, limit=limit)
+        connection, waiter, action = self._connection, self._waiter, self._ask.action
+        submitted = await _looking(
+            waiter, action, submit.action, lambda: connection.call(waiter, submit, v1.SubmitResponse, deadline, limit=limit)
+        )
         request = self._request = submitted.request
         self._waiter.check()
         if submitted.permitted and request.state == v1.STATE_ALLOWED:
@@ -96,7 +126,7 @@ class _Asking:
         if request.state != v1.STATE_APPROVED:
             raise refusal_of(request)
         self._waiter.check()
-        return await claim(self._connection, self._waiter, request.id, self._ask.action, self._give_up_at(request))
+        return await claim(connection, waiter, request.id, action, self._give_up_at(request), submit.context)
 
     async def _wait(self, request: v1.Request, cursor: v1.Cursor) -> v1.Request:
         """Returns a pending request only at the caller's limit."""

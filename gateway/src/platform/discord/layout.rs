@@ -11,8 +11,8 @@ pub fn message(message: &Message) -> Value {
     let details = message.detail_lines();
     let embeds: Vec<_> =
         [&message.block, &details].into_iter().filter(|text| !text.is_empty()).map(|text| embed(text)).collect();
-    let buttons: Vec<_> = message.buttons.iter().map(button).collect();
-    let rows: Vec<_> = buttons.chunks(5).map(|row| json!({ "type": 1, "components": row })).collect();
+    let row = |row: &[Button]| json!({ "type": 1, "components": Vec::from_iter(row.iter().map(button)) });
+    let rows: Vec<_> = message.button_rows().map(row).collect();
     json!({ "content": format!("**{}**", message.title), "embeds": embeds, "components": rows, "allowed_mentions": { "parse": [] } })
 }
 
@@ -45,7 +45,8 @@ pub fn reason_form(id: &str) -> Value {
 
 pub fn slash_commands() -> Value {
     let id = json!({ "type": 3, "name": "id", "description": "The id on the card", "required": true });
-    let choices = ["once", "session", "always"].map(|scope| json!({ "name": scope, "value": scope }));
+    let choices = ["once", "session", "always", "session similar", "always similar"]
+        .map(|scope| json!({ "name": scope, "value": scope }));
     let scope = json!({ "type": 3, "name": "scope", "description": "How far it reaches", "choices": choices });
     let reason = json!({ "type": 3, "name": "reason", "description": "The agent is told" });
     json!([

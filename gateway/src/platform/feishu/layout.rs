@@ -26,7 +26,7 @@ fn control(button: &Button) -> Option<Value> {
     let behaviors = json!([{ "type": "callback", "value": { "data": button.data() } }]);
     let base = json!({ "tag": "button", "text": plain(button.label()), "behaviors": behaviors });
     match button.verb {
-        Verb::Allow(scope) => {
+        Verb::Allow(scope) | Verb::AllowSimilar(scope) => {
             Some(merged(base, json!({ "type": if scope == Scope::Once { "primary" } else { "default" } })))
         }
         Verb::Deny => Some(json!({ "tag": "form", "name": "denial", "elements": [

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::excerpt::size;
-use crate::message::{Message, Verb};
+use crate::message::{Button, Message};
 
 pub fn layout(message: &Message) -> Value {
     let (mut text, mut entities) = (String::new(), Vec::new());
@@ -20,11 +20,8 @@ pub fn layout(message: &Message) -> Value {
     for (label, value) in &message.details {
         add(&format!("\n{label}: "), value, "code");
     }
-    let row = |allows: bool| {
-        let buttons = message.buttons.iter().filter(|button| matches!(button.verb, Verb::Allow(_)) == allows);
-        buttons.map(|button| json!({ "text": button.label(), "callback_data": button.data() })).collect::<Vec<_>>()
-    };
-    let rows: Vec<_> = [row(true), row(false)].into_iter().filter(|row| !row.is_empty()).collect();
+    let button = |button: &Button| json!({ "text": button.label(), "callback_data": button.data() });
+    let rows: Vec<_> = message.button_rows().map(|row| Vec::from_iter(row.iter().map(button))).collect();
     json!({
         "text": text,
         "entities": entities,

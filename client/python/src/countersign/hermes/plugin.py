@@ -50,6 +50,9 @@ def before_tool(
             raise uncheckable("its directory or files changed while it waited; call it again")
     except Refusal as refusal:
         return for_the_model(refusal)
+    if permit.request.observed:
+        # Policy only observes, so Hermes asks whatever it would have asked.
+        return None
     host.skip_own_prompt(tool_name, args)
     command = args.get("command") if tool_name == "terminal" else None
     with _lock:
@@ -86,10 +89,10 @@ def permits_prompt(prompt: Any) -> bool:
     options = _options("", "")
     options["timeout"] = prompt.timeout_seconds
     try:
-        gate(action, **options)
+        # A policy that only observes approves nothing.
+        return not gate(action, **options).request.observed
     except Refusal:
         return False
-    return True
 
 
 def _options(session_id: str, task_id: str) -> Options:

@@ -47,7 +47,7 @@ def action_of(tool: str, args: Mapping[str, Any], task_id: str) -> Action:
         args = _message(args)
     elif tool.startswith("mcp__"):
         tool = tool.replace("__", ".", 2)
-    return Action(tool, args, project=host.project(task_id), cwd=cwd)
+    return Action(tool, args, project=host.project(task_id), cwd=cwd, observes=host.runs_commands_here())
 
 
 def _command_directory(stated: str, in_background: bool) -> str:

@@ -1,3 +1,8 @@
+mod diff;
+mod history;
+mod in_force;
+mod suggest;
+
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
@@ -5,6 +10,8 @@ use countersign_client::{rpc, v1};
 use countersign_policy::{CODING_LIMITS, DEFAULTS, Format, Policy, Shown};
 use serde_json::json;
 
+use self::history::Period;
+pub use self::in_force::in_force;
 use crate::global::{reached, time_to_settle};
 use crate::output::note;
 use crate::{Exit, Failure, Global, Outcome};
@@ -13,10 +20,20 @@ const FILE_BYTES_MAX: u64 = 4 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
-    /// Check a policy file and its rules' examples
+    /// Check a policy file, its rules' examples and its tests
     Validate {
         /// [default: the home's policy.toml]
         file: Option<PathBuf>,
+    },
+    /// Print the policy in force
+    Show,
+    /// Print rules to review, ranked by the cards that they would have saved
+    Suggest(Period),
+    /// Show which past actions a draft would judge differently, newly allowed ones first
+    Diff {
+        file: PathBuf,
+        #[command(flatten)]
+        period: Period,
     },
     /// Print the built-in rules
     Defaults,
@@ -44,12 +61,20 @@ impl PolicyCommand {
             Self::Validate { file } => {
                 let file = file.map_or_else(|| global.home().map(|home| home.path().join("policy.toml")), Ok)?;
                 let (policy, _) = load(&file)?;
-                let rules = policy.rule_count();
+                let (rules, tests) = (policy.rule_count(), policy.test_count());
+                let passed =
+                    if tests == 0 { String::new() } else { format!(" and {}", counted(tests, "passing test")) };
                 global.finish(
-                    &json!({ "valid": true, "rules": rules, "warnings": policy.warnings() }),
-                    format_args!("The policy is valid, with {rules} {}.", if rules == 1 { "rule" } else { "rules" }),
+                    &json!({ "valid": true, "rules": rules, "tests": tests, "warnings": policy.warnings() }),
+                    format_args!("The policy is valid, with {}{passed}.", counted(rules, "rule")),
                 )
             }
+            Self::Show => {
+                let in_force::InForce { text, generation, .. } = in_force(global).await?;
+                global.finish(&json!({ "policy": text, "policy_generation": generation }), text.trim_end())
+            }
+            Self::Suggest(period) => suggest::suggest(&period, global).await,
+            Self::Diff { file, period } => diff::diff(&load(&file)?.0, &period, global).await,
             Self::Defaults => {
                 let text = format!("{DEFAULTS}\n{CODING_LIMITS}");
                 global.finish(&json!({ "policy": text }), text.trim_end())
@@ -67,6 +92,10 @@ impl PolicyCommand {
             Self::Import { file, from } => import(&file, from, global),
         }
     }
+}
+
+fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Reads and validates a policy file, and prints its warnings.

@@ -1,0 +1,155 @@
+#!/usr/bin/env python3
+"""Replays an agent's tool calls through the real hook and broker, and counts the cards. No call is ever run.
+
+Each line of FILE, which may be gzipped, is one JSON object: `conversation`, `time`, `project`, `cwd`, and `tool_name` and
+`tool_input` as Claude Code's hook gets them. A person approves every card, and takes each wider grant that is offered.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from local_broker import BINARY, ROOT, serving
+
+Call = dict[str, Any]
+GAP_SECONDS_MAX = 300
+ROWS_SHOWN = 25
+
+
+def read_calls(file: Path, scratch: Path) -> tuple[list[Call], Path]:
+    """The calls in order of time, with their projects moved under `scratch`, and the home that they have there."""
+    text = (gzip.decompress if file.suffix == ".gz" else bytes)(file.read_bytes()).decode("utf-8-sig")
+    projects = [Path(json.loads(line)["project"]).parts for line in text.splitlines() if line.strip()]
+    tops = Counter(Path(*parts[: 3 if parts[1] in ("home", "Users", "tmp") else 2]) for parts in projects)
+    moved = re.sub(rf"(?<![\w.~-])({'|'.join(re.escape(str(top)) for top in tops)})\b", rf"{scratch}\1", text)
+    calls = [json.loads(line) for line in moved.splitlines() if line.strip()]
+    homes = [top for top, _ in tops.most_common() if top.parts[1] in ("home", "Users")]
+    return sorted(calls, key=lambda call: call.get("time") or ""), Path(f"{scratch}{homes[0] if homes else '/home/user'}")
+
+
+def make_file(name: object, scratch: Path) -> None:
+    path = Path(os.path.normpath(str(name)))
+    if path.is_relative_to(scratch) and ".git" not in path.parts and not path.exists():
+        if not any(above.is_file() for above in path.parents):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+
+
+def lay_out(calls: list[Call], scratch: Path, env: dict[str, str]) -> None:
+    """Each project becomes a repository with the files that are read or edited in it. One inside another is its worktree."""
+
+    def git(folder: Path, *arguments: str) -> None:
+        identity = ["-c", "user.name=replay", "-c", "user.email=replay@example.invalid"]
+        subprocess.run(["git", *identity, "-C", folder, *arguments], env=env, check=True, capture_output=True)
+
+    projects = sorted({Path(call["project"]) for call in calls})
+    for project in projects:
+        if outer := next((above for above in project.parents if above in projects), None):
+            git(outer, "worktree", "add", "--detach", str(project))
+            continue
+        project.mkdir(parents=True, exist_ok=True)
+        git(project, "init")
+        git(project, "commit", "--allow-empty", "--message", "start")
+    first_use: dict[str, str] = {}
+    for call in calls:
+        if Path(os.path.normpath(call["cwd"])).is_relative_to(scratch):
+            Path(call["cwd"]).mkdir(parents=True, exist_ok=True)
+        first_use.setdefault(call["tool_input"].get("file_path", ""), call["tool_name"])
+    # Longest first, so that a folder which is read does not become a file.
+    for name in sorted((name for name, tool in first_use.items() if tool != "Write"), key=len, reverse=True):
+        make_file(name, scratch)
+    for project in projects:
+        git(project, "add", "--all")
+        git(project, "commit", "--allow-empty", "--message", "files")
+
+
+def active_hours(calls: list[Call]) -> float:
+    last: dict[object, datetime] = {}
+    seconds = 0.0
+    for call in (call for call in calls if call.get("time")):
+        time = datetime.fromisoformat(call["time"])
+        seconds += min((time - last.get(call["conversation"], time)).total_seconds(), GAP_SECONDS_MAX)
+        last[call["conversation"]] = time
+    return seconds / 3600
+
+
+def countersign(env: dict[str, str], *arguments: str, fed: str = "") -> Any:
+    ended = subprocess.run([BINARY, *arguments], input=fed, env=env, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(ended.stdout or "{}")
+
+
+def is_denied(call: Call, env: dict[str, str]) -> bool:
+    payload = {key: call[key] for key in ("cwd", "tool_name", "tool_input")}
+    payload |= {"hook_event_name": "PreToolUse", "session_id": f"conversation-{call['conversation']}"}
+    env = env | {"CLAUDE_PROJECT_DIR": call["project"]}
+    answer = countersign(env, "hook", "claude", "--context", "cli", "--wait", "0s", fed=json.dumps(payload))
+    return bool(answer.get("hookSpecificOutput", {}).get("permissionDecision") == "deny")
+
+
+def replay(call: Call, env: dict[str, str]) -> Call:
+    """The call with its `outcome`, and with its `card` if it raised one."""
+    if not is_denied(call, env):
+        return call | {"outcome": "allowed"}
+    person = env | {"COUNTERSIGN_TOKEN_FILE": f"{env['COUNTERSIGN_HOME']}/admin.token"}
+    pending = countersign(person, "list", "--json")
+    if not pending:
+        return call | {"outcome": "refused"}
+    request = countersign(person, "show", pending[0]["id"], "--json")
+    wider = ["--scope", request["scopes"][-1], "--similar"] if request["card"].get("similar") else []
+    countersign(person, "approve", request["id"], *wider, "--json")
+    if is_denied(call, env):
+        raise SystemExit(f"an approved call was not let through: {call}")
+    return call | {"outcome": "granted" if wider else "approved", "card": request["card"]}
+
+
+def topic(call: Call) -> str:
+    """The start of the first finding, which names a program, a file or a tool."""
+    words = re.sub(r"\S*/\S*", "PATH", (call["card"]["findings"] or [call["tool_name"]])[0]).split()
+    return " ".join(words[:4]).rstrip(":").replace("|", "\\|")
+
+
+def report(outcomes: list[Call], hours: float) -> None:
+    counts = Counter(call["outcome"] for call in outcomes)
+    cards = counts["granted"] + counts["approved"]
+    print(f"{len(outcomes)} calls, {counts['refused']} refused, {cards} cards, {counts['granted']} with a wider grant.")
+    print(f"{cards / hours:.2f} cards an active hour, over {hours:.1f} hours." if hours else "The calls have no times.")
+    print("\n| What still asks | Cards |\n| --- | --- |")
+    for name, count in Counter(topic(call) for call in outcomes if "card" in call).most_common(ROWS_SHOWN):
+        print(f"| {name} | {count} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("--policy", type=Path, help="by default, the `coding` preset")
+    parser.add_argument("--outcomes", type=Path, help="write each call here, with its outcome and its card")
+    options = parser.parse_args()
+    policy = options.policy.read_text() if options.policy else 'preset = "coding"\napprovers = ["admin"]\n'
+    # Not in the system's temporary folder, which policy treats as scratch space.
+    (ROOT / "target").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="replay-", dir=ROOT / "target") as folder, serving(policy) as env:
+        scratch = Path(folder).resolve()
+        calls, home = read_calls(options.file, scratch)
+        home.mkdir(parents=True, exist_ok=True)
+        env["HOME"] = str(home)
+        lay_out(calls, scratch, env)
+        outcomes = []
+        for call in calls:
+            outcomes.append(replay(call, env))
+            if call["tool_name"] == "Write":
+                make_file(call["tool_input"].get("file_path"), scratch)
+    if options.outcomes:
+        options.outcomes.write_text("".join(json.dumps(call).replace(str(scratch), "") + "\n" for call in outcomes))
+    report(outcomes, active_hours(calls))
+
+
+if __name__ == "__main__":
+    main()

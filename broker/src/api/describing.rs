@@ -1,0 +1,61 @@
+//! What is written of an asking: its card, and what lists, grants and history keep.
+
+use countersign_policy::{self as policy, Bypass, Shown};
+use countersign_proto::v1::{self, Card, Layout, Scope, Span};
+use prost::Message;
+
+use super::judge::Judged;
+use super::subject::Subject;
+use super::terms;
+use crate::ledger::{Asker, Brief, Ruling, StoredCard};
+use crate::wire;
+
+/// `past` has all but the action and its verdict.
+pub fn describe(
+    judged: &Judged,
+    subject: &Subject,
+    asker: &Asker,
+    reason: String,
+    past: v1::PastAction,
+) -> (StoredCard, Brief) {
+    let (judgement, action) = (&judged.judgement, &subject.action);
+    let verdict = if judgement.bypass == Some(Bypass::Mode) { judgement.verdict } else { judgement.unbypassed };
+    let past = v1::PastAction { action: wire::kept(action), verdict: verdict.as_str().into(), ..past }.encode_to_vec();
+    let card = Card { reason, cwd: Shown::line(&action.place().cwd).into(), ..Card::default() };
+    let brief = Brief { messages: judgement.messages.clone(), ..Brief::default() };
+    if judged.is_allowed_by_rule() {
+        // Most calls are these and nobody reviews them, so the card is one line.
+        let summary = judgement.summary(action);
+        let card = StoredCard::new(&Card { body: summary.clone(), ..card }, String::new(), rand::random());
+        return (card.with_past(past), Brief { summary, ..brief });
+    }
+
+    let policy::Description { summary, layout, body, marks, findings, reach, mut as_rule, similar, topic } =
+        judgement.describe(action);
+    let layout = match layout {
+        policy::Layout::Command => Layout::Command,
+        policy::Layout::Diff => Layout::Diff,
+        policy::Layout::Arguments => Layout::Arguments,
+    };
+    let span = |mark: std::ops::Range<usize>| {
+        Some(Span { start: mark.start.try_into().ok()?, end: mark.end.try_into().ok()? })
+    };
+    let marks = marks.into_iter().filter_map(span).collect();
+    let mut card = Card { layout: layout.into(), body, marks, findings, reach, ..card };
+    subject.describe(&mut card, &mut as_rule);
+
+    let (place, widest) = match &judged.ruling {
+        Ruling::Ask(stated) => (subject.place_sums(), terms::ledger_terms(stated, asker).scopes.into_iter().max()),
+        _ => (Vec::new(), None),
+    };
+    let lead = match widest.filter(|_| subject.takes_similar_grants()) {
+        Some(Scope::Always) => Some("Always allow"),
+        Some(Scope::Session) => Some("For this session, allow"),
+        _ => None,
+    };
+    let similar = similar.filter(|_| lead.is_some());
+    card.similar = lead.zip(similar.as_ref()).map(|(lead, (words, _))| format!("{lead} {words}"));
+    let mut stored = StoredCard::new(&card, as_rule, rand::random()).with_past(past);
+    stored.similar = similar;
+    (stored, Brief { summary, place, topic, ..brief })
+}

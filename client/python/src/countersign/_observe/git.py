@@ -1,0 +1,68 @@
+"""Which repository holds a path, and whether it could give a file back."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from .. import v1
+from .limit import GaveUp
+
+_POINTER_BYTES_MAX = 4096
+
+
+def note_holder(found: v1.Observation, path: Path) -> None:
+    """Goes up from `path`, as git would."""
+    for folder in (path, *path.parents):
+        if repository := _repository_at(folder / ".git"):
+            found.worktree, found.repository = str(folder), str(repository)
+            return
+        if os.path.lexists(folder / "HEAD") and ".git" not in folder.parts:
+            has = {name for name in ("commondir", "objects", "refs") if os.path.lexists(folder / name)}
+            if "commondir" in has or has >= {"objects", "refs"}:
+                found.is_bare = True
+                return
+
+
+def _repository_at(entry: Path) -> Path | None:
+    if entry.is_dir():
+        return Path(os.path.realpath(entry)) if (entry / "HEAD").exists() else None
+    own = _named_in(entry, "gitdir:")
+    # A worktree belongs to a repository only if that one lists it.
+    if own and _named_in(own / "gitdir") == entry:
+        return _named_in(own / "commondir") or own
+    return own
+
+
+def _named_in(file: Path, prefix: str = "") -> Path | None:
+    if not file.is_file() or file.stat().st_size > _POINTER_BYTES_MAX:
+        return None
+    text = file.read_text(encoding="utf-8")
+    return Path(os.path.realpath(file.parent / text.removeprefix(prefix).strip())) if text.startswith(prefix) else None
+
+
+def state(worktree: Path, file: Path) -> "v1.GitState":
+    """`git status` would run the repository's filters and its file monitor, so the bytes are compared with the index."""
+    match _git(worktree, "ls-files -z -t --stage --cached --others --exclude-standard", file).split(" "):
+        case [""]:
+            return v1.GIT_STATE_IGNORED
+        case ["?", *_]:
+            return v1.GIT_STATE_UNTRACKED
+        case [_, _, saved, *_] if _git(worktree, "hash-object --no-filters", file).strip() == saved:
+            return v1.GIT_STATE_SAVED
+    return v1.GIT_STATE_CHANGED
+
+
+def ignored(folder: Path) -> set[str]:
+    """The files and folders below `folder` that git ignores."""
+    listed = _git(folder, "ls-files -z --others --ignored --exclude-standard --directory", Path("."))
+    return {name.rstrip("/") for name in listed.split("\0")}
+
+
+def _git(folder: Path, arguments: str, path: Path) -> str:
+    git = ["git", "--literal-pathspecs", "-c", "core.fsmonitor=false", "-c", "safe.directory=*", "-C", str(folder)]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    command = [*git, *arguments.split(), "--", str(path)]
+    ended = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if ended.returncode != 0:
+        raise GaveUp
+    return os.fsdecode(ended.stdout)

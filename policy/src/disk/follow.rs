@@ -1,0 +1,173 @@
+//! Adds the effects that only the disk shows: where links lead, and which files a search or a wildcard would open.
+
+use std::sync::LazyLock;
+
+use super::{Disk, Question, Sought, wildcard};
+use crate::effect::{Access, Effect, Kind, Manner};
+use crate::glob;
+use crate::observation::{FileKind, Found};
+use crate::path::{Origin, Path};
+use crate::rule::PathPattern;
+
+const GAVE_UP: &str = "reaches more of the disk than could be looked at";
+/// How many links to folders a search is followed through.
+const HOPS_MAX: u8 = 1;
+
+/// Settings that hold a secret on some machines and not on others.
+static MAY_HOLD_SECRETS: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
+    let places = "**/.git/config ~/.gitconfig ~/.config/git/config **/.mcp.json **/mcp.json **/mcp_config.json \
+                  **/.claude/settings*.json **/.gemini/settings.json ~/.bashrc ~/.bash_profile ~/.profile ~/.zshrc \
+                  ~/.zprofile ~/.zshenv ~/.config/fish/config.fish **/pip.conf **/.yarnrc* **/.cargo/config.toml \
+                  **/.aider.conf.yml **/opencode.json* **/.codex/config.toml";
+    places.split_whitespace().filter_map(|place| PathPattern::parse(place).ok()).collect()
+});
+/// Credential files that many projects commit with only settings in them.
+const OFTEN_PLAIN: [&str; 6] = [".npmrc", ".envrc", ".flaskenv", "database.yml", ".env.test", ".env.development"];
+/// The keys and certificates in these are samples, or are other people's and public.
+const NOT_OURS: [&str; 5] = ["testdata", "fixtures", "__fixtures__", "node_modules", "site-packages"];
+
+pub(crate) fn follow(effects: &mut Vec<Effect>, disk: &Disk, origin: &Origin, sought: &Sought) {
+    let mut at = 0;
+    while let Some(effect) = effects.get_mut(at).filter(|_| disk.is_visible()) {
+        let mut follower = Follower { disk, origin, sought, found: Vec::new() };
+        follower.effect(effect);
+        let (span, cause) = (effect.span.clone(), effect.cause);
+        effects.extend(follower.found.into_iter().map(|(kind, manner)| Effect {
+            kind,
+            span: span.clone(),
+            cause,
+            manner,
+        }));
+        at += 1;
+    }
+}
+
+struct Follower<'f> {
+    disk: &'f Disk<'f>,
+    origin: &'f Origin,
+    sought: &'f Sought,
+    found: Vec<(Kind, Manner)>,
+}
+
+impl Follower<'_> {
+    fn effect(&mut self, Effect { kind, manner, .. }: &mut Effect) {
+        match kind {
+            Kind::Run(run) if run.name() == "git" => {
+                for place in run.places.iter().filter(|place| !place.names.iter().any(|name| name == ".git")) {
+                    if self.disk.at(place).is_some_and(|found| found.is_bare) {
+                        self.opaque("runs git with the settings of a folder that is no checkout");
+                    }
+                }
+            }
+            Kind::File(Access::Climb, path) if self.disk.resolve(path).is_some() => {
+                self.opaque("names a path with `..` after a symbolic link");
+            }
+            Kind::File(Access::Mention | Access::List | Access::Climb | Access::Branch, _) => {}
+            Kind::File(access, path) => self.file(*access, path, manner),
+            _ => {}
+        }
+    }
+
+    fn opaque(&mut self, what: &'static str) {
+        self.found.push((Kind::Opaque(what), Manner::default()));
+    }
+
+    fn file(&mut self, access: Access, path: &Path, manner: &mut Manner) {
+        if manner.is_git_settings {
+            let repository = self.disk.at(path).map(|found| &found.repository).filter(|folder| !folder.is_empty());
+            let settings = repository.map(|folder| Kind::File(access, Path::default().join(folder).join("config")));
+            return self.found.extend(settings.map(|kind| (kind, Manner { is_resolved: true, ..Manner::default() })));
+        }
+        if access == Access::Read
+            && path.is_certain()
+            && MAY_HOLD_SECRETS.iter().any(|pattern| pattern.covers(path, self.origin))
+        {
+            manner.holds_secret = self.has_secret(path) == Some(true);
+        }
+        let (folder, rest) = path.split_at_hole();
+        let real = if manner.is_resolved { None } else { self.disk.resolve(path) };
+        if !manner.is_resolved && self.disk.at(&folder).is_some_and(|found| found.gave_up) {
+            self.opaque(GAVE_UP);
+        }
+        let is_wildcard = !rest.is_empty() && matches!(access, Access::Read | Access::Write);
+        let is_search = access == Access::Read && path.tree_from.is_some() && manner.search.is_some();
+        if !manner.is_searched
+            && (is_wildcard || is_search)
+            && self.disk.at(&folder).is_some_and(|found| found.kind == FileKind::Folder)
+        {
+            self.search(access, real.as_ref().unwrap_or(path), manner);
+        }
+        let twin = Manner { is_resolved: true, is_indirect: true, is_searched: true, ..manner.clone() };
+        self.found.extend(real.map(|real| (Kind::File(access, real), twin)));
+    }
+
+    fn has_secret(&self, path: &Path) -> Option<bool> {
+        self.disk.ask(path, Question::Content).map(|found| found.has_secret || found.gave_up)
+    }
+
+    fn search(&mut self, access: Access, path: &Path, manner: &mut Manner) {
+        let (folder, rest) = path.split_at_hole();
+        let mut search = manner.search.as_deref().filter(|_| rest.is_empty()).cloned().unwrap_or_default();
+        // Up to here the names are a shell's wildcards, and from here on a whole tree is read.
+        let wild = path.stem().len() - folder.names.len();
+        let opens_tree = path.tree_from.is_some() && manner.search.is_some();
+        if let Some(last) = rest.last() {
+            search.follows_links = true;
+            search.depth = if opens_tree { 0 } else { wild.max(1) as u32 };
+            search
+                .only
+                .extend((!opens_tree || wild < rest.len()).then(|| wildcard(last)).filter(|name| !name.contains('[')));
+        }
+        let mut sought = if access == Access::Read && (opens_tree || path.tree_from.is_none()) {
+            self.sought.patterns.clone()
+        } else {
+            Vec::new()
+        };
+        let may_be_flag = wild == 1 && rest.first().is_some_and(|name| name.starts_with(glob::is_hole));
+        sought.extend(may_be_flag.then(|| "-*".to_owned()));
+        let Some(seen) = self.disk.ask(&folder, Question::Search(&search, &sought)) else { return };
+        if seen.gave_up {
+            return self.opaque(GAVE_UP);
+        }
+        manner.is_listed = access == Access::Read && rest.is_empty() && self.sought.is_complete;
+        let fits = |found: &&Found| {
+            let fits = |(name, wanted): (&str, &String)| {
+                !(name.starts_with('.') && wanted.starts_with(glob::is_hole))
+                    && glob::may_match(&glob::escape(name), wanted)
+            };
+            found.path.split('/').zip(rest.iter().take(wild)).all(fits)
+        };
+        for found in seen.found.iter().filter(fits) {
+            if may_be_flag && found.path.starts_with('-') {
+                self.opaque("has a wildcard that matches a file which is named like a flag");
+            }
+            self.met(access, &folder.join(&found.path), found, path, manner);
+        }
+    }
+
+    /// `met` is a file or a link that the search of `searched` comes upon.
+    fn met(&mut self, access: Access, met: &Path, found: &Found, searched: &Path, manner: &Manner) {
+        let direct = Manner { is_resolved: true, is_indirect: true, is_searched: true, ..Manner::default() };
+        let real = Some(Path::default().join(&found.real)).filter(|_| !found.real.is_empty());
+        if let Some(real) = real.clone().filter(|_| found.is_folder) {
+            // The rest of the wildcards, or the tree, goes on behind the link.
+            let passed = met.names.len().min(searched.stem().len());
+            let names = [&real.names, searched.names.get(passed..).unwrap_or_default()].concat();
+            let tree_from = searched.tree_from.map(|depth| depth - passed + real.names.len());
+            let (search, hops) = (manner.search.clone(), manner.hops + 1);
+            let behind = Manner { search, hops, is_indirect: true, ..Manner::default() };
+            return match hops > HOPS_MAX {
+                true => self.opaque(GAVE_UP),
+                false => self.found.push((Kind::File(access, Path { names, tree_from, ..real }), behind)),
+            };
+        }
+        let is_sample = found.path.split('/').any(|name| NOT_OURS.contains(&name));
+        let is_plain = || {
+            met.names.last().is_some_and(|name| OFTEN_PLAIN.contains(&name.as_str()))
+                && self.has_secret(met) == Some(false)
+        };
+        let is_innocent = real.is_none() && (is_sample || is_plain());
+        self.found.push((Kind::File(access, met.clone()), Manner { is_innocent, ..direct.clone() }));
+        self.found.extend(real.map(|real| (Kind::File(access, real), direct)));
+    }
+}

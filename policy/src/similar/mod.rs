@@ -1,0 +1,331 @@
+//! Grants for similar actions: which could cover each held effect, and the one that a card offers.
+
+mod rules;
+mod usage;
+
+use std::collections::BTreeSet;
+
+pub(crate) use usage::{is_interpreter, runs_anything};
+use usage::{Usage, is_about_credentials, is_grave};
+
+use crate::budget::Budget;
+use crate::effect::{Access, Kind, LOOKUP, Manner, Run, Target};
+use crate::ground::{Ground, Source};
+use crate::json::Json;
+use crate::judge::{Finding, Scene};
+use crate::path::Path;
+use crate::rule::Fit;
+use crate::weigh::Weigher;
+use crate::{Verdict, glob, tools, workspace};
+
+/// More different effects than this are no everyday action.
+const NEEDS_MAX: usize = 16;
+const HELD_MAX: usize = 64;
+const MENTIONS_MAX: usize = 256;
+/// So that a card stays short.
+const OFFERED_MAX: usize = 4;
+const TEXT_BYTES_MAX: usize = 200;
+/// A tool with such a word in its name, or such an argument, runs whatever it is given.
+const RUNS_CODE: &str = "bash cmd code command eval evaluate exec execute monitor powershell script shell sql terminal";
+
+/// What grants for similar actions could do for a held action.
+#[derive(Clone)]
+pub struct Similar {
+    /// For each held effect, the keys of which any one covers it. They hold text of the action.
+    pub needs: Vec<Vec<String>>,
+    pub offer: Option<Offer>,
+    pub(crate) parts: BTreeSet<Vec<Part>>,
+}
+
+/// The one wider grant that a card offers.
+#[derive(Clone)]
+pub struct Offer {
+    /// What the grant is found by.
+    pub keys: Vec<String>,
+    pub(crate) parts: Vec<Part>,
+    /// The repository or the project, as a person would write it.
+    pub(crate) scope: String,
+}
+
+/// One thing that a grant covers.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Part {
+    /// `run`, `write`, `send` or `tool`, as in a rule.
+    pub key: &'static str,
+    pub text: String,
+    /// Where a program runs, if that is not the grant's own repository.
+    pub elsewhere: String,
+}
+
+struct Need {
+    covered_by: Vec<Part>,
+    /// The first is named on the card, and the others are careful forms of it.
+    offered: Vec<Part>,
+}
+
+impl Need {
+    fn of(key: &'static str, text: String) -> Need {
+        let parts = vec![Part { key, text, elsewhere: String::new() }];
+        Need { covered_by: parts.clone(), offered: parts }
+    }
+}
+
+/// Also allows the findings that a rule with `similar = true` covers.
+pub(crate) fn find(
+    scene: &Scene,
+    weigher: &mut Weigher,
+    findings: &mut [Finding],
+    budget: &mut Budget,
+) -> Option<Similar> {
+    let held: Vec<usize> =
+        (0..findings.len()).filter(|at| findings.get(*at).is_some_and(|one| one.verdict > Verdict::Allow)).collect();
+    if held.is_empty() || held.len() > HELD_MAX || findings.iter().any(|finding| finding.verdict == Verdict::Deny) {
+        return None;
+    }
+    let is_unruled = |ground: &Ground| matches!(ground.source, Source::Nothing | Source::Preset | Source::Remark);
+    let unruled = weigher.interner.lists_where(is_unruled);
+    let grantable = weigher.interner.lists_where(|ground| is_unruled(ground) || ground.offers_similar);
+    let mut finder = Finder { scene, weigher, budget, home: Home::of(scene), mentions: 0 };
+    let mut needs: Vec<(usize, Option<Need>)> = Vec::new();
+    for at in held {
+        let finding = findings.get(at)?;
+        let is_grantable = grantable.get(finding.grounds) == Some(&true);
+        // A runner's use names the command that it runs.
+        let outer = finding.effect.cause.filter(|_| matches!(finding.effect.kind, Kind::Run(_)) && is_grantable);
+        if outer.is_some_and(|outer| needs.iter().any(|(at, need)| *at == outer.effect && need.is_some())) {
+            needs.push((at, Some(Need { covered_by: Vec::new(), offered: Vec::new() })));
+        } else {
+            needs.push((at, is_grantable.then(|| finder.need(at, findings)).flatten()));
+        }
+    }
+
+    let mut allowed = Vec::new();
+    needs.retain(|(at, need)| {
+        let Some((finding, need)) = findings.get_mut(*at).zip(need.as_ref()) else { return true };
+        let inherited = allowed.iter().find(|(at, _)| finding.effect.cause.is_some_and(|outer| outer.effect == *at));
+        let grounds = match inherited.filter(|_| need.covered_by.is_empty()) {
+            _ if unruled.get(finding.grounds) != Some(&true) => None,
+            Some((_, grounds)) => Some(*grounds),
+            None => rules::allowing(scene, finder.weigher, &need.covered_by),
+        };
+        let Some(grounds) = grounds else { return true };
+        (finding.verdict, finding.grounds) = (Verdict::Allow, grounds);
+        allowed.push((*at, grounds));
+        false
+    });
+    // An inner command that is still held has no need of its own to stand on.
+    let is_orphan = |at: usize| {
+        findings
+            .get(at)
+            .and_then(|one| one.effect.cause)
+            .is_some_and(|outer| allowed.iter().any(|(at, _)| *at == outer.effect))
+    };
+    let needs = needs.into_iter().map(|(at, need)| need.filter(|need| !need.covered_by.is_empty() || !is_orphan(at)));
+    let mut needs: Vec<Need> = needs.collect::<Option<_>>()?;
+    needs.retain(|need| !need.covered_by.is_empty());
+    finder.home.similar(scene, needs)
+}
+
+/// What a grant belongs to: the project's repository, or else the project.
+struct Home {
+    /// The repository's own folder, which its worktrees share.
+    repository: Option<String>,
+    folder: Path,
+}
+
+impl Home {
+    fn of(scene: &Scene) -> Home {
+        let project = &scene.origin.project;
+        let repository =
+            scene.disk.at(project).map(|found| found.repository.clone()).filter(|folder| !folder.is_empty());
+        let folder = match repository.as_deref().map(|folder| folder.strip_suffix("/.git").unwrap_or(folder)) {
+            Some(checkout) => Path::default().join(checkout),
+            None => project.clone(),
+        };
+        Home { repository, folder }
+    }
+
+    /// The names of `path` below the checkout that holds it, if that is one of this repository.
+    fn below(&self, scene: &Scene, path: &Path) -> Option<Vec<String>> {
+        let found = scene.disk.at(&path.split_at_hole().0);
+        let root = match (found, &self.repository) {
+            (Some(found), Some(own)) => {
+                Some(Path::default().join(&found.worktree)).filter(|_| found.repository == *own)?
+            }
+            (Some(found), None) if !found.repository.is_empty() => return None,
+            _ => self.folder.clone(),
+        };
+        let real = scene.disk.resolve(path).unwrap_or_else(|| path.clone());
+        real.is_within(&root).then(|| real.names.get(root.names.len()..).unwrap_or_default().to_vec())
+    }
+
+    fn spell(&self, scene: &Scene, path: &Path) -> String {
+        match self.below(scene, path) {
+            Some(names) => [&[".".to_owned()], names.as_slice()].concat().join("/"),
+            None => scene.origin.abbreviate(&scene.disk.resolve(path).unwrap_or_else(|| path.clone())),
+        }
+    }
+
+    fn similar(&self, scene: &Scene, needs: Vec<Need>) -> Option<Similar> {
+        let (place, scope) = (scene.action.place(), self.folder.text());
+        let key = |part: &Part| {
+            serde_json::json!(["similar/1", place.site, place.home, scope, part.key, part.text, part.elsewhere])
+                .to_string()
+        };
+        let mut parts: Vec<Part> = Vec::new();
+        for need in &needs {
+            if !need.covered_by.iter().any(|part| parts.contains(part)) {
+                parts.extend(need.offered.first().cloned());
+            }
+        }
+        let offered = needs.iter().filter(|need| need.offered.first().is_some_and(|part| parts.contains(part)));
+        let keys: BTreeSet<String> = offered.flat_map(|need| &need.offered).map(key).collect();
+        let fits = parts.len() <= OFFERED_MAX
+            && parts.iter().all(|part| part.text.len() + part.elsewhere.len() <= TEXT_BYTES_MAX);
+        let offer =
+            fits.then(|| Offer { keys: Vec::from_iter(keys), parts, scope: scene.origin.abbreviate(&self.folder) });
+        let parts: BTreeSet<Vec<Part>> = needs.into_iter().map(|need| need.covered_by).collect();
+        let needs = parts.iter().map(|any| any.iter().map(key).collect()).collect();
+        (1..=NEEDS_MAX).contains(&parts.len()).then_some(Similar { needs, offer, parts })
+    }
+}
+
+struct Finder<'f, 'a> {
+    scene: &'f Scene<'f>,
+    weigher: &'f mut Weigher<'a>,
+    budget: &'f mut Budget,
+    home: Home,
+    mentions: usize,
+}
+
+impl Finder<'_, '_> {
+    /// `None` if no grant for similar actions may cover the finding at this position.
+    fn need(&mut self, at: usize, findings: &[Finding]) -> Option<Need> {
+        let effect = &findings.get(at)?.effect;
+        match &effect.kind {
+            Kind::Run(run) => {
+                let later = findings.iter().skip(at).map(|finding| &finding.effect);
+                for own in later.filter(|own| own.cause.is_some_and(|cause| cause.effect == at)) {
+                    if let Kind::File(Access::Mention, path) = &own.kind {
+                        self.harmless_to_read(path)?;
+                    }
+                }
+                self.run(run)
+            }
+            Kind::File(Access::Write, path) => self.write(path, &effect.manner),
+            Kind::Send(Target::Web { method, url }) if method != "DELETE" => {
+                let origin =
+                    if method == LOOKUP { url.host_str()?.to_owned() } else { url.origin().ascii_serialization() };
+                Some(Need::of("send", format!("{method} {origin}")))
+            }
+            Kind::Send(Target::Chat(chat)) if !chat.contains([',', ';', '\n']) && !chat.is_empty() => {
+                Some(Need::of("send", chat.split('/').next()?.to_owned()))
+            }
+            Kind::Call { .. } => self.call(),
+            _ => None,
+        }
+    }
+
+    /// A program may read any path that it is given.
+    fn harmless_to_read(&mut self, path: &Path) -> Option<()> {
+        self.mentions += 1;
+        let is_prose = path.unknown || path.names.iter().any(|name| name.contains('\n') || name.len() > 255);
+        if self.mentions > MENTIONS_MAX || is_prose {
+            return is_prose.then_some(());
+        }
+        for path in [path].into_iter().chain(&self.scene.disk.resolve(path)) {
+            (!self.weigher.restricts_reading(path, self.budget).ok()?).then_some(())?;
+        }
+        Some(())
+    }
+
+    fn run(&mut self, run: &Run) -> Option<Need> {
+        let (scene, home) = (self.scene, &self.home);
+        let script = |text: &str| {
+            let spellings: BTreeSet<_> = run
+                .places
+                .iter()
+                .map(|place| place.join(text))
+                .map(|path| {
+                    let is_input = path.names.first().is_some_and(|top| top == "dev" || top == "proc");
+                    (path.is_certain() && !is_input).then(|| home.spell(scene, &path))
+                })
+                .collect();
+            spellings.first().filter(|_| spellings.len() == 1)?.clone()
+        };
+        let usage = Usage::of(run, &script)?;
+        let mut elsewhere = BTreeSet::new();
+        for place in &run.places {
+            place.is_certain().then_some(())?;
+            if home.below(scene, place).is_none() {
+                let is_scratch = scene.workspace.is_own_folder(place);
+                elsewhere.insert(if is_scratch { "a scratch folder".to_owned() } else { home.spell(scene, place) });
+            }
+        }
+        let elsewhere = Vec::from_iter(elsewhere).join(" or ");
+        let part = |text| Part { key: "run", text, elsewhere: elsewhere.clone() };
+        Some(Need { covered_by: vec![part(usage.text())], offered: vec![part(usage.text()), part(usage.careful())] })
+    }
+
+    fn write(&mut self, path: &Path, manner: &Manner) -> Option<Need> {
+        let scene = self.scene;
+        let (certain, _) = path.split_at_hole();
+        if path.unknown
+            || scene.workspace.loses(path, manner)
+            || self.weigher.restricts_reading(path, self.budget).ok()?
+        {
+            return None;
+        }
+        let limits = self.weigher.coding_rules(&Kind::File(Access::Write, path.clone()), self.budget).ok()?;
+        let is_protected = limits.iter().any(|found| found.rule.verdict != Verdict::Allow && found.fit != Fit::No);
+        // A link is an effect of its own, so each end is spelled as it stands.
+        let spelled = match scene.disk.resolve(path) {
+            Some(_) => scene.origin.abbreviate(&certain),
+            None => self.home.spell(scene, &certain),
+        };
+        let part = |text: String| Part { key: "write", text, elsewhere: String::new() };
+        let mut covered_by = Vec::from_iter(path.is_certain().then(|| part(spelled.clone())));
+        let (mut folder, mut text) = match path.is_certain() {
+            true => (path.parent(), spelled.rsplit_once('/').map(|(parent, _)| parent)),
+            false => (Some(certain), Some(spelled.as_str())),
+        };
+        while let Some((up, name)) =
+            folder.zip(text).filter(|(up, _)| !is_protected && workspace::is_project(up, scene.origin))
+        {
+            covered_by.push(part(format!("{name}/")));
+            (folder, text) = (up.parent(), name.rsplit_once('/').map(|(parent, _)| parent));
+        }
+        let offered = covered_by.iter().find(|part| part.text.ends_with('/')).or(covered_by.first())?.clone();
+        Some(Need { covered_by, offered: vec![offered] })
+    }
+
+    fn call(&mut self) -> Option<Need> {
+        let action = self.scene.action;
+        let name = action.tool().rsplit('.').next()?;
+        let runs_code = |name: &str| {
+            let name = name.to_ascii_lowercase();
+            name.split(['_', '-']).any(|word| RUNS_CODE.split(' ').any(|known| known == word))
+        };
+        let is_set = |key: &str| !matches!(action.args.get(key), Some(Json::Bool(false) | Json::Null));
+        let is_dangerous = |key: &str| (RUNS_CODE.split(' ').any(|known| known == key) || is_grave(key)) && is_set(key);
+        let says_grave = |key: &str| {
+            ["action", "method", "operation", "mode"].contains(&key) && action.text(key).is_some_and(is_grave)
+        };
+        if tools::is_built_in(action.tool())
+            || runs_code(name)
+            || is_grave(name)
+            || is_about_credentials(name)
+            || action.args.keys().any(|key| is_dangerous(key) || says_grave(key))
+        {
+            return None;
+        }
+        for text in
+            action.args.texts().into_iter().filter(|text| text.contains(['/', '.']) && !text.contains(['\n', ' ']))
+        {
+            if !text.contains("://") || text.starts_with("file:") {
+                self.harmless_to_read(&self.scene.origin.resolve(text))?;
+            }
+        }
+        (!glob::has_hole(action.tool())).then(|| Need::of("tool", action.tool().to_owned()))
+    }
+}
