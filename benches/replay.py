@@ -43,6 +43,12 @@ def make_file(name: object, scratch: Path) -> None:
             path.touch()
 
 
+def change_file(name: object, scratch: Path) -> None:
+    make_file(name, scratch)
+    if (path := Path(os.path.normpath(str(name)))).is_relative_to(scratch) and ".git" not in path.parts and path.is_file():
+        path.write_text("changed\n")
+
+
 def lay_out(calls: list[Call], scratch: Path, env: dict[str, str]) -> None:
     """Each project becomes a repository with the files that are read or edited in it. One inside another is its worktree."""
 
@@ -57,6 +63,7 @@ def lay_out(calls: list[Call], scratch: Path, env: dict[str, str]) -> None:
             continue
         project.mkdir(parents=True, exist_ok=True)
         git(project, "init")
+        (project / ".git/info/exclude").write_text(".env\n.env.local\n")
         git(project, "commit", "--allow-empty", "--message", "start")
     first_use: dict[str, str] = {}
     for call in calls:
@@ -90,7 +97,7 @@ def is_denied(call: Call, env: dict[str, str]) -> bool:
     payload = {key: call[key] for key in ("cwd", "tool_name", "tool_input")}
     payload |= {"hook_event_name": "PreToolUse", "session_id": f"conversation-{call['conversation']}"}
     env = env | {"CLAUDE_PROJECT_DIR": call["project"]}
-    answer = countersign(env, "hook", "claude", "--context", "cli", "--wait", "0s", fed=json.dumps(payload))
+    answer = countersign(env, "hook", "claude", "--context", "cli", "--wait", "0s", "--confine", fed=json.dumps(payload))
     return bool(answer.get("hookSpecificOutput", {}).get("permissionDecision") == "deny")
 
 
@@ -129,10 +136,11 @@ def report(outcomes: list[Call], hours: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path, metavar="FILE")
-    parser.add_argument("--policy", type=Path, help="by default, the `coding` preset")
+    parser.add_argument("--preset", default="coding")
+    parser.add_argument("--policy", type=Path, help="in place of a preset")
     parser.add_argument("--outcomes", type=Path, help="write each call here, with its outcome and its card")
     options = parser.parse_args()
-    policy = options.policy.read_text() if options.policy else 'preset = "coding"\napprovers = ["admin"]\n'
+    policy = options.policy.read_text() if options.policy else f'preset = "{options.preset}"'
     # Not in the system's temporary folder, which policy treats as scratch space.
     (ROOT / "target").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=ROOT / "target") as folder, serving(policy) as env:
@@ -144,8 +152,8 @@ def main() -> None:
         outcomes = []
         for call in calls:
             outcomes.append(replay(call, env))
-            if call["tool_name"] == "Write":
-                make_file(call["tool_input"].get("file_path"), scratch)
+            if call["tool_name"] in ("Write", "Edit"):
+                change_file(call["tool_input"].get("file_path"), scratch)
     if options.outcomes:
         options.outcomes.write_text("".join(json.dumps(call).replace(str(scratch), "") + "\n" for call in outcomes))
     report(outcomes, active_hours(calls))

@@ -19,10 +19,17 @@ pub struct Circumstances {
 impl Circumstances {
     /// `switched_off` is what the host itself shows of its approvals switch.
     pub(crate) fn ask(&self, call: &Call, conversation: &str, switched_off: bool) -> Ask {
-        let action = Action::tool(&call.tool, &call.args)
+        self.ask_for(self.action(call), call, conversation, switched_off)
+    }
+
+    pub(crate) fn action(&self, call: &Call) -> Action {
+        Action::tool(&call.tool, &call.args)
             .in_project(self.project.clone().or(call.project.clone()).unwrap_or(".".into()))
             .beside_projects(if self.project.is_some() { Vec::new() } else { call.other_projects.clone() })
-            .in_directory(call.cwd.clone().unwrap_or(".".into()));
+            .in_directory(call.cwd.clone().unwrap_or(".".into()))
+    }
+
+    pub(crate) fn ask_for(&self, action: Action, call: &Call, conversation: &str, switched_off: bool) -> Ask {
         Ask::new(action)
             .context(self.context)
             .session(self.session.as_deref().unwrap_or(conversation))

@@ -76,6 +76,14 @@ impl Object {
         self
     }
 
+    pub fn replacing(mut self, key: &str, value: &str) -> Self {
+        self.0
+            .iter_mut()
+            .filter(|(name, _)| name == key)
+            .for_each(|(_, old)| *old = to_raw_value(value).unwrap_or_default());
+        self
+    }
+
     pub fn without(mut self, keys: &[&str]) -> Self {
         self.0.retain(|(key, _)| !keys.contains(&key.as_str()));
         self

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_policy::{self as policy, FileKind, GitState, Place, Shown, Sight};
+use countersign_policy::{self as policy, FileKind, GitState, Place, Sandbox, Shown, Sight};
 use countersign_proto::v1;
 
 /// What is kept of a search, and of all that was observed.
@@ -20,8 +20,21 @@ pub fn place(action: &mut v1::Action, sight: fn(Vec<policy::Observation>) -> Sig
         cwd: take(&mut action.cwd),
         home: take(&mut action.home),
         links: take(&mut action.links),
+        sandbox: SANDBOXES
+            .iter()
+            .find(|(stated, _)| *stated == action.sandbox())
+            .map(|(_, known)| *known)
+            .unwrap_or_default(),
         sight: if action.observes { sight(observations) } else { Sight::Blind },
     }
+}
+
+const SANDBOXES: [(v1::Sandbox, Sandbox); 2] =
+    [(v1::Sandbox::Available, Sandbox::Available), (v1::Sandbox::Declined, Sandbox::Declined)];
+
+pub(crate) fn confinement(confinement: policy::Confinement) -> v1::Confinement {
+    let policy::Confinement { workspaces, readable, temporary, hidden, rules } = confinement;
+    v1::Confinement { workspaces, readable, temporary, hidden, rules }
 }
 
 pub fn context(context: v1::Context) -> policy::Context {
@@ -34,13 +47,23 @@ pub fn context(context: v1::Context) -> policy::Context {
 }
 
 pub fn looks(looks: Vec<policy::Look>, conversation_age: Option<Duration>) -> Vec<v1::Look> {
-    let look = |policy::Look { id, path, git, whole, content, search, sought }| {
+    let look = |policy::Look { id, path, git, whole, content, hooks, sandbox, search, sought }| {
         let search = search.map(|search| {
             let policy::Search { only, skip_files, skip_folders, depth, skips_hidden, skips_ignored, follows_links } =
                 search;
             v1::Search { sought, only, skip_files, skip_folders, depth, skips_hidden, skips_ignored, follows_links }
         });
-        v1::Look { id, path, conversation_age: conversation_age.map(Into::into), git, whole, content, search }
+        v1::Look {
+            id,
+            path,
+            conversation_age: conversation_age.map(Into::into),
+            git,
+            whole,
+            content,
+            hooks,
+            sandbox,
+            search,
+        }
     };
     looks.into_iter().map(look).collect()
 }
@@ -60,11 +83,39 @@ const STATES: [(v1::GitState, GitState); 4] = [
 fn observation(found: v1::Observation) -> policy::Observation {
     let kind = KINDS.iter().find(|(stated, _)| *stated == found.kind()).map(|(_, kind)| *kind).unwrap_or_default();
     let git = STATES.iter().find(|(stated, _)| *stated == found.git()).map(|(_, git)| *git).unwrap_or_default();
-    let v1::Observation { id, path, gave_up, real, is_new, worktree, repository, is_bare, has_secret, found, .. } =
-        found;
+    let v1::Observation {
+        id,
+        path,
+        gave_up,
+        real,
+        is_new,
+        worktree,
+        repository,
+        is_bare,
+        has_secret,
+        found,
+        hooks,
+        holds_repository,
+        ..
+    } = found;
     let found =
         found.into_iter().map(|v1::Found { path, real, is_folder }| policy::Found { path, real, is_folder }).collect();
-    policy::Observation { id, path, gave_up, real, kind, is_new, worktree, repository, is_bare, git, has_secret, found }
+    policy::Observation {
+        id,
+        path,
+        gave_up,
+        real,
+        kind,
+        is_new,
+        worktree,
+        repository,
+        is_bare,
+        git,
+        has_secret,
+        found,
+        hooks,
+        holds_repository,
+    }
 }
 
 /// The action as history keeps it. `None` if it is too large.
@@ -82,6 +133,8 @@ pub(crate) fn kept(action: &policy::Action) -> Option<v1::Action> {
         is_bare: found.is_bare,
         git: STATES.iter().find(|(_, git)| *git == found.git).map_or(0, |(stated, _)| *stated as i32),
         has_secret: found.has_secret,
+        hooks: found.hooks.clone(),
+        holds_repository: found.holds_repository,
         found: found
             .found
             .iter()
@@ -101,6 +154,7 @@ pub(crate) fn kept(action: &policy::Action) -> Option<v1::Action> {
         project: if place.project == place.cwd { String::new() } else { place.project.clone() },
         other_projects: place.other_projects.clone(),
         environment: None,
+        sandbox: SANDBOXES.iter().find(|(_, known)| *known == place.sandbox).map_or(0, |(stated, _)| *stated as i32),
         observes: place.sight != Sight::Blind,
         observations: observations.take(OBSERVATIONS_KEPT_MAX).map(observed).collect(),
         args,

@@ -85,6 +85,10 @@ impl Failure {
         Self { exit, reason: None, message: Some(message.to_string()), fields: json!({}) }
     }
 
+    pub fn message(&self) -> &str {
+        self.message.as_deref().unwrap_or_default()
+    }
+
     /// A script needs the id of a request that is still open, and a model its own text.
     pub fn about(self, refusal: &Refusal) -> Self {
         let mut fields = refusal.request().map_or(json!({}), |request| plain(&Whole(request)));

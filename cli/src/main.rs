@@ -2,11 +2,13 @@
 
 mod bus;
 mod commands;
+mod desktop;
 mod failure;
 mod global;
 mod logging;
 mod output;
 mod prompt;
+mod sandbox;
 mod signals;
 mod telemetry;
 

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use countersign_proto::v1;
 use serde_json::json;
 
+use crate::Sandbox;
 use crate::config::variable;
 use crate::observe::resolve;
 
@@ -19,6 +20,8 @@ pub struct Action {
     site: Option<String>,
     environment: Option<v1::Environment>,
     pub(crate) observes: bool,
+    sandbox: v1::Sandbox,
+    pub(crate) sandbox_works: fn() -> bool,
 }
 
 impl Action {
@@ -34,6 +37,8 @@ impl Action {
             site: None,
             environment: None,
             observes: true,
+            sandbox: v1::Sandbox::Unspecified,
+            sandbox_works: || false,
         }
     }
 
@@ -92,6 +97,16 @@ impl Action {
         Self { observes: false, ..self }
     }
 
+    /// Promises to run the command in the permit's `confinement`, if that is set, or not at all.
+    pub fn confinable(self, sandbox: &Sandbox) -> Self {
+        Self { sandbox: v1::Sandbox::Available, sandbox_works: sandbox.works, ..self }
+    }
+
+    /// For an asker that has a sandbox, and wants this command to run outside it.
+    pub fn unconfined(self) -> Self {
+        Self { sandbox: v1::Sandbox::Declined, ..self }
+    }
+
     /// The action as it would happen now. It has no observations, which `gate` and `claim` add.
     pub fn to_wire(&self) -> v1::Action {
         let real = |path: Option<&Path>| Some(resolve(&std::path::absolute(path.unwrap_or(Path::new("."))).ok()?));
@@ -114,6 +129,7 @@ impl Action {
             cwd: text(cwd),
             home: text(home),
             environment: self.environment.clone(),
+            sandbox: self.sandbox.into(),
             ..v1::Action::default()
         }
     }

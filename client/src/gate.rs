@@ -94,7 +94,8 @@ impl Client {
             if submitted.looks.is_empty() {
                 return Ok(submitted);
             }
-            let looking = ask.cancellation.run_until_cancelled(observe::in_time(submitted.looks));
+            let looking =
+                ask.cancellation.run_until_cancelled(observe::in_time(submitted.looks, ask.action.sandbox_works));
             action.observations.extend(looking.await.ok_or_else(Refusal::withdrawn)?);
         }
         Err(too_many_rounds().into())
@@ -138,7 +139,7 @@ impl Client {
         attempt: String,
     ) -> Result<Permit, Refusal> {
         let claiming = async {
-            let mut action = observing(action);
+            let (sandbox_works, mut action) = (action.sandbox_works, observing(action));
             for _ in 0..ROUNDS_MAX {
                 let (action_now, context) = (Some(action.clone()), context.into());
                 let claim = v1::ClaimRequest { id: id.into(), action: action_now, attempt: attempt.clone(), context };
@@ -146,7 +147,7 @@ impl Client {
                 if claimed.looks.is_empty() {
                     return Ok(claimed);
                 }
-                action.observations.extend(observe::in_time(claimed.looks).await);
+                action.observations.extend(observe::in_time(claimed.looks, sandbox_works).await);
             }
             Err(too_many_rounds())
         };

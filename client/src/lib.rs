@@ -27,6 +27,7 @@ mod home;
 mod lists;
 mod observe;
 mod permit;
+mod sandbox;
 
 pub use countersign_connect::{read_secret, unseen_cause};
 pub use countersign_proto::v1::{self, Context};
@@ -43,5 +44,6 @@ pub use self::deadline::Deadline;
 pub use self::error::Error;
 pub use self::follow::{Follower, Update};
 pub use self::home::Home;
-pub use self::observe::{ROUNDS_MAX, observe};
+pub use self::observe::{ROUNDS_MAX, has_secret, observe};
 pub use self::permit::{Permit, Refusal, RefusalKind};
+pub use self::sandbox::Sandbox;

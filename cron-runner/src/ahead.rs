@@ -35,7 +35,7 @@ pub async fn keep_asking(duty: Duty, lead: Duration) {
 async fn ask(duty: &Duty, slot: SystemTime) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let job = &duty.job;
     let submit = v1::SubmitRequest {
-        action: Some(Place::of(job)?.action(job, &duty.runner.site).to_wire()),
+        action: Some(Place::of(job)?.action(job, &duty.runner.site, &duty.runner.settings.sandbox).to_wire()),
         context: Context::Cron.into(),
         reason: format!("{} Its next run is at {}.", job.introduction(), job.schedule.show(slot)),
         ahead: Some(v1::Ahead { slot: Some(duty.slot_name(slot)), start_deadline: Some(job.start_deadline.into()) }),

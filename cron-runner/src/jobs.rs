@@ -45,6 +45,7 @@ pub struct Job {
     pub(crate) start_deadline: Duration,
     pub(crate) notify: Vec<String>,
     pub(crate) run_on_approval: bool,
+    pub(crate) unconfined: bool,
     pub(crate) ask_ahead: Option<Duration>,
 }
 
@@ -97,6 +98,7 @@ struct Written {
     start_deadline: Option<Span>,
     notify: Option<Vec<Target>>,
     run_on_approval: Option<bool>,
+    unconfined: Option<bool>,
     ask_ahead: Option<Span>,
 }
 
@@ -187,6 +189,7 @@ impl Written {
             start_deadline: value!(start_deadline).unwrap_or(START_DEADLINE),
             notify: notify.into_iter().map(|target| target.0).collect(),
             run_on_approval: self.run_on_approval.or(defaults.run_on_approval).unwrap_or_default(),
+            unconfined: self.unconfined.or(defaults.unconfined).unwrap_or_default(),
             ask_ahead: value!(ask_ahead),
         })
     }

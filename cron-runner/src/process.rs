@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use countersign_client::Action;
 use countersign_client::v1::Environment;
+use countersign_client::{Action, Sandbox};
 use rustix::process::{Pid, Signal, geteuid, kill_process_group, test_kill_process_group};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -57,10 +57,11 @@ impl Place {
     }
 
     /// What policy judges, and people approve.
-    pub fn action(&self, job: &Job, site: &str) -> Action {
+    pub fn action(&self, job: &Job, site: &str, sandbox: &Sandbox) -> Action {
         let shell = if job.shell == jobs::SHELL { String::new() } else { job.shell.clone() };
         let environment = Environment { shell, user: job.user.clone().unwrap_or_default(), variables: job.env.clone() };
-        Action::shell(&job.command)
+        let action = Action::shell(&job.command);
+        if job.unconfined { action.unconfined() } else { action.confinable(sandbox) }
             .started_with(environment)
             .in_project(&self.directory)
             .in_directory(&self.directory)
@@ -69,9 +70,11 @@ impl Place {
     }
 
     /// Inherits nothing of the runner's environment, which holds the runner's token.
-    pub fn command(&self, job: &Job) -> Command {
-        let mut command = Command::new(&job.shell);
-        command.args(["-c", "--", &job.command]).current_dir(&self.directory).env_clear();
+    /// `sandbox` is what comes before the shell, if anything does.
+    pub fn command(&self, job: &Job, sandbox: &[String]) -> Command {
+        let mut words = sandbox.iter().chain([&job.shell]);
+        let mut command = Command::new(words.next().unwrap_or(&job.shell));
+        command.args(words).args(["-c", "--", &job.command]).current_dir(&self.directory).env_clear();
         // So that a job finds `countersign`, wherever it is installed.
         let own_folder = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
         let path = std::env::join_paths(std::env::split_paths(PATH).chain(own_folder)).unwrap_or(PATH.into());

@@ -113,8 +113,9 @@ impl Run {
             None => return (SlotState::Missed, None),
         };
 
-        tracing::info!("started");
-        let mut command = place.command(job);
+        let sandbox = permit.request().confinement.as_ref().map(|spec| runner.settings.sandbox.words(spec));
+        tracing::info!(confined = sandbox.is_some().then_some(true), "started");
+        let mut command = place.command(job, sandbox.as_ref().map_or(&[], |words| words));
         command.envs(self.variables());
         let (state, exit_code) = match process::supervise(command, job, &self.credential, &runner.stopping).await {
             Ok((Ending::Exited, 0)) => (SlotState::Succeeded, Some(0)),
@@ -133,7 +134,9 @@ impl Run {
     async fn ask(&self, place: &Place, reach_within: Duration) -> Result<Permit, Refusal> {
         let Duty { job, runner, .. } = &self.duty;
         let client = runner.client.with_token(&self.credential)?;
-        let ask = Ask::new(place.action(job, &runner.site)).session(&job.name).context(Context::Cron);
+        let ask = Ask::new(place.action(job, &runner.site, &runner.settings.sandbox))
+            .session(&job.name)
+            .context(Context::Cron);
         let waiting = |request: &v1::Request| tracing::info!(request = request.id, "waiting for approval");
         client.gate(ask.reason(job.introduction()).reach_within(reach_within).on_pending(waiting)).await
     }

@@ -33,6 +33,7 @@ pub struct Settings {
     pub site: Option<String>,
     /// How long a run may go without reaching the broker before it is recorded as unknown.
     pub lease: Duration,
+    pub sandbox: countersign_client::Sandbox,
 }
 
 #[derive(Debug, thiserror::Error)]

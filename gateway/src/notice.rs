@@ -78,7 +78,7 @@ fn worth_telling(events: &[Event]) -> Vec<&Event> {
 impl Worker {
     /// Tells the targets of a job's slot that ended badly.
     pub fn tell_of_slot(self: &Arc<Self>, event: &Event) {
-        for target in &event.targets {
+        for target in event.targets.iter().filter(|target| *target != crate::routing::DESKTOP) {
             let (worker, notice, target) = (self.clone(), slot_ended(event, target), target.clone());
             let voters = People::ApproversOf(event.agent.clone());
             self.desk.spawn(async move { worker.notify(&target, voters, &notice, SLOT_ONCE_WITHIN).await });

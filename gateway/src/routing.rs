@@ -11,6 +11,8 @@ use countersign_client::{Error, rpc};
 use crate::platform::{Place, Platform, name_for};
 use crate::worker::Worker;
 
+/// The broker itself serves this target.
+pub const DESKTOP: &str = "desktop";
 pub const NO_ACCOUNT: &str = "policy gives no chat account for it";
 pub const NO_GATEWAY: &str = "no gateway has settings for it";
 
@@ -43,7 +45,12 @@ pub enum People {
 /// Each target, with the time at which its card is due.
 pub fn targets(request: &Request) -> impl Iterator<Item = (&String, Option<Timestamp>)> {
     let later = request.escalation.iter().flat_map(|later| later.targets.iter().map(|target| (target, later.time)));
-    request.targets.iter().map(|target| (target, request.create_time)).chain(later)
+    request
+        .targets
+        .iter()
+        .map(|target| (target, request.create_time))
+        .chain(later)
+        .filter(|(target, _)| *target != DESKTOP)
 }
 
 /// Who may vote by now.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::confine::Sandbox;
 use crate::json::{ITEMS_MAX, Json, quote};
 use crate::observation::Sight;
 use crate::path::Path;
@@ -37,6 +38,7 @@ pub struct Place {
     /// A path as written in the arguments, and where symbolic links really lead. Both are judged.
     pub links: BTreeMap<String, String>,
     pub sight: Sight,
+    pub sandbox: Sandbox,
 }
 
 impl Place {

@@ -103,9 +103,11 @@ impl Judgement {
         if explained.next().is_some() {
             findings.push(format!("and more: {} effects in all need approval", held.len()));
         }
+        findings.extend(self.leaves_sandbox.then(|| "it runs outside the sandbox".to_owned()));
         let (reach, as_rule) = (self.reach_in_words(action), self.as_rule(action));
         let similar = self.offer().map(|offer| (hidden(offer.in_words(), action), self.similar_as_rule(offer, action)));
-        let similar = similar.map(|(words, rule)| (Shown::line(&words).into(), rule));
+        let outside = if self.leaves_sandbox { ", outside the sandbox" } else { "" };
+        let similar = similar.map(|(words, rule)| (format!("{}{outside}", Shown::line(&words)), rule));
         let (summary, topic) = (self.summary(action), brief(&hidden(self.topic(action), action), TOPIC_CHARS_MAX));
         Description { summary, layout, body, marks, findings, reach: hidden(reach, action), as_rule, similar, topic }
     }
@@ -141,10 +143,11 @@ impl Judgement {
     pub fn explain(&self, action: &Action) -> Vec<Explanation> {
         let says_something = |finding: &&Finding| {
             finding.verdict > Verdict::Allow
-                || !matches!(
-                    finding.effect.kind,
-                    Kind::File(Access::Mention | Access::Climb, _) | Kind::Call { described: true }
-                )
+                || !finding.effect.manner.is_guess
+                    && !matches!(
+                        finding.effect.kind,
+                        Kind::File(Access::Mention | Access::Climb, _) | Kind::Call { described: true }
+                    )
         };
         explanations(self.findings.iter().filter(says_something), &self.grounds, action).collect()
     }
@@ -265,6 +268,10 @@ fn reason(ground: &Ground) -> String {
         (_, true) => return format!("rule \"{name}\" may apply"),
         (Source::Preset, false) if name == crate::preset::READ_ONLY => "changes nothing by itself".to_owned(),
         (Source::Preset, false) if name == crate::preset::CODING => "the coding preset".to_owned(),
+        (Source::Preset, false) if name == crate::preset::CONFINED => "it runs confined".to_owned(),
+        (Source::Preset, false) if name == crate::preset::ELSEWHERE => {
+            "the preset, though it is outside the project".to_owned()
+        }
         (_, false) => format!("rule \"{name}\""),
     };
     ground.message.as_ref().map_or(cited.clone(), |message| format!("{cited} ({})", message.trim_end_matches('.')))

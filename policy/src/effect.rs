@@ -38,6 +38,8 @@ pub(crate) struct Manner {
     /// A search meets it, and only its name is that of a credential file.
     pub is_innocent: bool,
     pub holds_secret: bool,
+    /// An unknown tool's argument, read as a command. It can meet a restriction, and needs no permission.
+    pub is_guess: bool,
     /// How many links to folders a search has come through.
     pub hops: u8,
 }

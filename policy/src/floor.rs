@@ -16,13 +16,13 @@ const WIPE: Floor = Floor { name: "floor:wipe", message: "Wiping the root direct
 const DISK: Floor = Floor { name: "floor:disk", message: "Overwriting a disk is never allowed." };
 const FORK_BOMB: Floor = Floor { name: "floor:fork-bomb", message: "A fork bomb is never allowed." };
 const UNCHECKED: Floor =
-    Floor { name: "floor:unchecked", message: "This script is too intricate to check. Split it up." };
+    Floor { name: "floor:unchecked", message: "This script cannot be checked. Split it up, and write it for bash." };
 const OWN_HOME: Floor = Floor { name: "floor:own-home", message: "This place is off limits." };
 const OWN_COMMANDS: Floor = Floor { name: "floor:own-commands", message: "This command is for people only." };
 
 const DISKS: [&str; 13] =
     ["sd*", "hd*", "vd*", "xvd*", "nvme*", "mmcblk*", "disk*", "rdisk*", "md*", "dm-*", "mapper", "root", "block"];
-const ADMIN_COMMANDS: [&str; 18] = [
+const ADMIN_COMMANDS: [&str; 21] = [
     "approve",
     "deny",
     "login",
@@ -39,6 +39,9 @@ const ADMIN_COMMANDS: [&str; 18] = [
     "gateway",
     "setup",
     "install",
+    "init",
+    "service install",
+    "service remove",
     "cron run",
     "cron trigger",
 ];
@@ -57,7 +60,7 @@ static USUAL_HOMES: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
 pub(crate) fn check(kind: &Kind, origin: &Origin) -> Option<(&'static Floor, Fit)> {
     match kind {
         // Padding a script must not get it past the floor while approvals are off.
-        Kind::Opaque(crate::shell::TOO_INTRICATE) => Some((&UNCHECKED, Fit::Maybe)),
+        Kind::Opaque(crate::shell::TOO_INTRICATE | crate::tools::OTHER_SHELL) => Some((&UNCHECKED, Fit::Maybe)),
         Kind::File(Access::Climb | Access::Branch, _) => None,
         Kind::ForkBomb => Some((&FORK_BOMB, Fit::Yes)),
         Kind::Run(run) if run.name().eq_ignore_ascii_case("countersign") => {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use crate::budget::Budget;
+use crate::confine::{self, Confinement};
 use crate::disk::{self, Disk};
 use crate::effect::{Effect, Kind, Manner};
 use crate::file::Mode;
@@ -59,6 +60,10 @@ pub struct Judgement {
     pub looks: Vec<Look>,
     /// Set if grants for similar actions can cover all that is held.
     pub similar: Option<Similar>,
+    /// Set if the verdict holds only in this sandbox.
+    pub confinement: Option<Confinement>,
+    /// The asker has a sandbox, and this action would run outside it.
+    pub(crate) leaves_sandbox: bool,
     /// The names of the rules behind the verdict, sorted. They hold nothing of the action.
     pub rules: Vec<String>,
     pub messages: Vec<String>,
@@ -137,6 +142,8 @@ impl Policy {
             _ => None,
         };
         judgement.unbypassed = if judgement.looks.is_empty() { strictest } else { strictest.max(Verdict::Ask) };
+        // Observing changes nothing of how a command runs.
+        judgement.confinement.take_if(|_| judgement.observes || judgement.unbypassed != Verdict::Allow);
         judgement.verdict = if judgement.bypass.is_some() { Verdict::Allow } else { judgement.unbypassed };
         judgement
     }
@@ -157,6 +164,10 @@ impl Policy {
         let mut findings: Vec<_> =
             findings.map(|(effect, (verdict, grounds))| Finding { effect, verdict, grounds }).collect();
         let steps = budget.spent;
+        let has_sandbox = confine::applies(&scene);
+        let confinement =
+            has_sandbox.then(|| confine::settle(&scene, &mut weigher, &mut findings, &mut budget)).flatten();
+        let leaves_sandbox = has_sandbox && confinement.is_none();
         let mut similar = similar::find(&scene, &mut weigher, &mut findings, &mut budget);
         if disk.is_over_limit() {
             let kind = Kind::Opaque(shell::TOO_INTRICATE);
@@ -170,7 +181,16 @@ impl Policy {
             similar = None;
         }
         let (grounds, looks) = (weigher.interner.finish(&findings), disk.looks());
-        Judgement { findings, grounds, steps, looks, similar, ..Judgement::denial(asker.context) }
+        Judgement {
+            findings,
+            grounds,
+            steps,
+            looks,
+            similar,
+            confinement,
+            leaves_sandbox,
+            ..Judgement::denial(asker.context)
+        }
     }
 }
 
@@ -184,6 +204,8 @@ impl Judgement {
             observes: false,
             looks: Vec::new(),
             similar: None,
+            confinement: None,
+            leaves_sandbox: false,
             rules: Vec::new(),
             messages: Vec::new(),
             steps: 0,

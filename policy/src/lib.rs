@@ -5,6 +5,7 @@
 mod action;
 mod budget;
 mod card;
+mod confine;
 mod disk;
 mod effect;
 mod file;
@@ -34,6 +35,7 @@ mod workspace;
 
 pub use action::{Action, ActionError, Asker, Context, Limits, Place};
 pub use card::{Description, Explanation, Layout};
+pub use confine::{CONFINED_LISTS, Confinement, Guard, Guards, Sandbox};
 pub use file::PolicyError;
 pub use import::{Format, ImportError, Imported, import};
 pub use judge::{Bypass, Judgement, Verdict};

@@ -9,6 +9,8 @@ pub struct Look {
     pub git: bool,
     pub whole: bool,
     pub content: bool,
+    pub hooks: bool,
+    pub sandbox: bool,
     pub search: Option<Search>,
     /// What to report from a search.
     pub sought: Vec<String>,
@@ -42,6 +44,8 @@ pub struct Observation {
     pub git: GitState,
     pub has_secret: bool,
     pub found: Vec<Found>,
+    pub hooks: Vec<String>,
+    pub holds_repository: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -63,6 +63,12 @@ impl Policy {
         Ok(policy)
     }
 
+    /// Whether any agent has the `confined` preset.
+    pub fn confines(&self) -> bool {
+        let mut all = self.file.agents.iter().map(|(_, settings)| settings).chain([&self.file.settings]);
+        all.any(|settings| settings.preset == Some(crate::file::Preset::Confined))
+    }
+
     pub fn test_count(&self) -> usize {
         self.file.tests.len()
     }

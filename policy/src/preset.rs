@@ -1,4 +1,4 @@
-//! What holds where none of the operator's rules does: the default rules and the two presets.
+//! What holds where none of the operator's rules does: the default rules and the presets.
 
 use std::sync::LazyLock;
 
@@ -16,6 +16,9 @@ pub(crate) static CODING_RULES: LazyLock<RuleSet> = LazyLock::new(|| built_in(CO
 
 pub(crate) const READ_ONLY: &str = "preset:read-only";
 pub(crate) const CODING: &str = "preset:coding";
+pub(crate) const CONFINED: &str = "preset:confined";
+/// For what a preset allows outside the project. A hook leaves that to its host.
+pub(crate) const ELSEWHERE: &str = "preset:elsewhere";
 pub(crate) const UNMATCHED: &str = "no-rule";
 pub(crate) const OPAQUE: &str = "opaque";
 

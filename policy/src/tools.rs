@@ -13,6 +13,7 @@ use crate::{Action, glob, patch, shell};
 /// Any other argument of `shell`, such as a directory or an environment, could change what the command does.
 const SHELL_REMARKS: [&str; 8] =
     ["command", "description", "reason", "justification", "timeout", "timeout_ms", "background", "run_in_background"];
+pub(crate) const OTHER_SHELL: &str = "runs a command in a language that is not followed";
 const FILES_MAX: usize = 20_000;
 /// Agents' own tools that do nothing by themselves. They touch only the conversation, report on it, or start a subagent
 /// whose own calls are judged.
@@ -68,7 +69,10 @@ pub(crate) fn effects(action: &Action, origin: &Origin, shape: Option<&ToolShape
             send.iter().for_each(|key| found.with(key, |found, to| found.push(Kind::Send(Target::parse(to)))));
             described = !found.effects.is_empty();
         }
-        (tool, None) => described = is_bookkeeping(tool),
+        (tool, None) => {
+            described = is_bookkeeping(tool);
+            found.guess_at_commands();
+        }
     }
     found.push(Kind::Call { described });
     found.effects
@@ -111,6 +115,25 @@ impl Found<'_> {
         for mut effect in shell::effects(command, self.origin, self.action.shell_bytes_max) {
             effect.cause.iter_mut().for_each(|cause| cause.effect += before);
             self.effects.push(effect);
+        }
+    }
+
+    /// A tool that runs commands must not be a way past the floor and the rules.
+    fn guess_at_commands(&mut self) {
+        let action = self.action;
+        ["command", "cmd"].into_iter().filter_map(|key| action.text(key)).for_each(|command| self.shell(command));
+        // Only what is certain counts, since the text may be no command at all.
+        self.effects.retain(|effect| match &effect.kind {
+            Kind::File(_, path) => !path.unknown,
+            Kind::Send(target) => !matches!(target, Target::Unclear(_)),
+            Kind::Opaque(what) => *what == shell::TOO_INTRICATE,
+            _ => true,
+        });
+        self.effects
+            .iter_mut()
+            .for_each(|effect| (effect.cause, effect.span, effect.manner.is_guess) = (None, 0..0, true));
+        if action.tool().to_ascii_lowercase().ends_with("powershell") {
+            self.push(Kind::Opaque(OTHER_SHELL));
         }
     }
 

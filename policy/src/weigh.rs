@@ -153,7 +153,7 @@ impl<'a> Weigher<'a> {
     }
 
     fn is_coding(&self) -> bool {
-        self.scene.layers.get(|settings| settings.preset) == Some(Preset::Coding)
+        matches!(self.scene.layers.get(|settings| settings.preset), Some(Preset::Coding | Preset::Confined))
     }
 
     fn weigh(
@@ -227,8 +227,16 @@ impl<'a> Weigher<'a> {
         moves_work: bool,
         budget: &mut Budget,
     ) -> Result<(Verdict, Vec<Ground>), OverBudget> {
-        let allow = |name| Ok((Verdict::Allow, vec![Ground::built_in(Source::Preset, name, None)]));
+        let allow = |name| {
+            let is_elsewhere =
+                matches!(kind, Kind::File(access, path) if self.scene.workspace.is_elsewhere(*access, path));
+            let name = if is_elsewhere && !manner.is_git_settings { preset::ELSEWHERE } else { name };
+            Ok((Verdict::Allow, vec![Ground::built_in(Source::Preset, name, None)]))
+        };
         let ask = |name, why| Ok((Verdict::Ask, vec![Ground::built_in(Source::Nothing, name, why)]));
+        if manner.is_guess {
+            return Ok((Verdict::Allow, Vec::new()));
+        }
         if manner.holds_secret {
             return ask(preset::UNMATCHED, Some("it holds a password or a token"));
         }
@@ -255,9 +263,12 @@ impl<'a> Weigher<'a> {
                 if workspace.is_disposable(path) || workspace.is_scratch(path, manner));
             // Where a whole tree goes, the workspace has the last word on whether that loses anything.
             let is_removal = matches!(kind, Kind::File(Access::Remove, path) if !path.has_holes());
+            // No agent and no CI reads its settings in a folder that was made to try something out.
+            let is_trial = matches!(kind, Kind::File(_, path) if workspace.root_of(path).is_none() && path.stem().len() > 2 && workspace.is_scratch(path, manner));
             let mut limits: Vec<Ground> = limits
                 .into_iter()
                 .filter(|found| found.fit == Fit::Yes || !(is_cleanup || is_removal))
+                .filter(|found| !is_trial || found.rule.name == "git-internals")
                 .map(|found| Ground::of(found.rule, Source::Preset, found.fit))
                 .collect();
             limits.dedup_by(|a, b| a.name == b.name);

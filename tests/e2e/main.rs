@@ -5,6 +5,8 @@ mod adapters;
 mod audit;
 mod broker;
 mod cluster;
+#[cfg(target_os = "linux")]
+mod confined;
 mod cron;
 mod deploy;
 mod endurance;

@@ -24,8 +24,10 @@ pub enum Event {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Answer {
     Allow,
-    /// Permitted, and the host still decides: policy only observes, or the call is itself a question to the user.
+    /// Permitted, and the host still decides: no person or rule has said that it may skip its own checks.
     LeaveToHost,
+    /// Permitted with these arguments, as JSON, in place of its own.
+    Rewrite(Value),
     /// With what the model is told.
     Deny(String),
 }
@@ -61,6 +63,16 @@ impl Host {
             // Cursor takes silence for a failure, and its own prompts follow an `allow`.
             Answer::LeaveToHost if self == Self::Cursor => return self.reply(event, &Answer::Allow),
             Answer::LeaveToHost => return None,
+            Answer::Rewrite(input) if self == Self::Gemini => {
+                return Some(
+                    json!({ "decision": "allow", "hookSpecificOutput": { "hookEventName": "BeforeTool", "tool_input": input } }),
+                );
+            }
+            Answer::Rewrite(input) => {
+                return Some(json!({ "hookSpecificOutput": {
+                    "hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": input,
+                } }));
+            }
             // Codex counts an `allow` here as a failure of the hook.
             Answer::Allow if (self, event) == (Self::Codex, Event::BeforeTool) => return None,
             Answer::Allow => ("allow", "Permitted by Countersign."),

@@ -3,6 +3,8 @@
 mod gemini;
 mod host;
 mod payload;
+mod rewrite;
+mod table;
 mod tools;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,8 +12,8 @@ use std::io::{self, Read};
 use std::time::{Duration, SystemTime};
 
 use countersign_client::time::system_time;
-use countersign_client::v1::State;
-use countersign_client::{CancellationToken, Client, ConfigError, Permit, Refusal, RefusalKind};
+use countersign_client::v1::{Basis, State};
+use countersign_client::{Action, CancellationToken, Client, ConfigError, Permit, Refusal, RefusalKind, Sandbox};
 
 pub use self::host::{Answer, Event, Host};
 use self::payload::Payload;
@@ -29,51 +31,102 @@ pub struct Hook {
     pub circumstances: Circumstances,
     /// After this long the call is denied, and its request stays open.
     pub wait: Duration,
+    /// Set if the host runs a command as the hook rewrites it.
+    pub sandbox: Option<Sandbox>,
     /// Withdraws the request.
     pub interrupted: CancellationToken,
 }
 
 impl Hook {
     /// Reads the call and answers it. It cannot fail: every failure is a denial.
-    pub async fn answer(&self, client: Result<Client, ConfigError>) -> (Event, Answer) {
-        let mut event = Event::BeforeTool;
+    pub async fn answer(&self, client: Result<Client, ConfigError>) -> (Host, Event, Answer) {
+        let (mut host, mut event) = (self.host, Event::BeforeTool);
         let answering = async {
             let reading = self.interrupted.run_until_cancelled(tokio::task::spawn_blocking(read_input));
             let Some(Ok(input)) = reading.await else { return Answer::Deny(BROKEN.into()) };
-            let payload = input.and_then(|input| Payload::read(self.host, &input, &mut event));
+            let payload = input.and_then(|input| Payload::read(&mut host, &input, &mut event));
             match (payload, client) {
+                // Its own hook judges the call.
+                _ if host != self.host && crate::install::is_working(host) => Answer::LeaveToHost,
                 (Err(bad), _) => Answer::Deny(bad.for_model()),
                 (_, Err(error)) => denial(&error.into()),
-                (Ok(payload), Ok(client)) => self.decide(&client, &payload, event).await,
+                (Ok(payload), Ok(client)) => self.decide(&client, payload, host, event).await,
             }
         };
         let answer = tokio::time::timeout(self.wait.saturating_add(OVERTIME), answering).await;
-        (event, answer.unwrap_or_else(|_| Answer::Deny(BROKEN.into())))
+        (host, event, answer.unwrap_or_else(|_| Answer::Deny(BROKEN.into())))
     }
 
-    async fn decide(&self, client: &Client, payload: &Payload, event: Event) -> Answer {
+    async fn decide(&self, client: &Client, mut payload: Payload, host: Host, event: Event) -> Answer {
+        let command = payload.call.args.text("command").filter(|_| payload.call.tool == "shell" && host == self.host);
+        let confinable = self.sandbox.as_ref().zip(command.as_deref());
+        if event == Event::HostsQuestion
+            && confinable.is_some_and(|(sandbox, command)| rewrite::is_confined(sandbox, command))
+        {
+            return Answer::LeaveToHost;
+        }
+        let confinable = confinable.filter(|_| event == Event::BeforeTool);
+        let leaving = confinable.and_then(|(_, command)| rewrite::leaving(command));
+        if let Some(command) = &leaving {
+            payload.call.args = payload.call.args.replacing("command", command);
+        }
+        let place = |action: Action| match confinable {
+            Some(_) if leaving.is_some() => action.unconfined(),
+            Some((sandbox, _)) => action.confinable(sandbox),
+            None => action,
+        };
+        let permit = match self.gate(client, &payload, event, place).await {
+            Ok(Some(permit)) => permit,
+            Ok(None) => return Answer::Allow,
+            Err(refusal) => return denial(&refusal),
+        };
+
+        let request = permit.request();
+        let rewritten = |command: &str| match serde_json::to_value(payload.input.clone().replacing("command", command))
+        {
+            Ok(input) => Answer::Rewrite(input),
+            Err(_) => Answer::Deny(BROKEN.into()),
+        };
+        // A preset is nobody's word that the host's own checks may be skipped, except for ordinary work in the project.
+        let by_preset =
+            |start: &str| request.basis() == Basis::Rule && request.rules.iter().any(|rule| rule.starts_with(start));
+        let is_for_host = by_preset(if event == Event::HostsQuestion { "preset:" } else { "preset:elsewhere" });
+        match (request.confinement.as_ref().zip(confinable), &leaving) {
+            (Some((spec, (sandbox, command))), _) => rewritten(&rewrite::confined(host, sandbox, spec, command)),
+            _ if payload.is_for_the_user || request.observed || is_for_host => Answer::LeaveToHost,
+            (None, Some(command)) => rewritten(command),
+            (None, None) => Answer::Allow,
+        }
+    }
+
+    /// `None` if this is the host's own question about a call that people have just approved.
+    async fn gate(
+        &self,
+        client: &Client,
+        payload: &Payload,
+        event: Event,
+        place: impl Fn(Action) -> Action,
+    ) -> Result<Option<Permit>, Refusal> {
         let started = SystemTime::now();
         let gate = async |key: String| -> Result<Permit, Refusal> {
-            let ask = self.circumstances.ask(&payload.call, &payload.conversation, payload.switched_off);
+            let action = place(self.circumstances.action(&payload.call));
+            let ask = self.circumstances.ask_for(action, &payload.call, &payload.conversation, payload.switched_off);
             client.gate(ask.key(key).patience(self.wait).cancelled_by(self.interrupted.clone())).await
         };
 
-        // Codex follows this hook with a question of its own about the same call. Both ask under one key, so the
-        // second finds the approval that the first has claimed, and nobody is asked twice.
+        // The hook and the host's question ask under one key, so the second finds the approval that the first has
+        // claimed, and nobody is asked twice.
         let key = payload.turn.as_ref().map(|turn| key_of(turn, payload));
-        let mut answer = gate(key.clone().unwrap_or_default()).await;
-        if let (Some(_), Err(refusal)) = (key, &answer) {
-            if event == Event::HostsQuestion && refusal.request().is_some_and(|it| it.state() == State::Claimed) {
-                return Answer::Allow;
+        let answer = gate(key.clone().unwrap_or_default()).await;
+        match (key, &answer) {
+            (Some(_), Err(refusal))
+                if event == Event::HostsQuestion
+                    && refusal.request().is_some_and(|it| it.state() == State::Claimed) =>
+            {
+                Ok(None)
             }
-            if is_of_an_earlier_call(refusal, started) {
-                answer = gate(String::new()).await;
-            }
-        }
-        match answer {
-            Ok(permit) if payload.is_for_the_user || permit.request().observed => Answer::LeaveToHost,
-            Ok(_permit) => Answer::Allow,
-            Err(refusal) => denial(&refusal),
+            (Some(_), Err(refusal)) if is_of_an_earlier_call(refusal, started) => gate(String::new()).await.map(Some),
+            _ => answer.map(Some),
         }
     }
 }
@@ -91,7 +144,7 @@ fn read_input() -> Result<Vec<u8>, BadInput> {
 fn key_of(turn: &str, payload: &Payload) -> String {
     let mut hasher = DefaultHasher::new();
     (&payload.call.tool, payload.call.args.to_string(), &payload.call.cwd).hash(&mut hasher);
-    format!("codex-hook/{turn}/{:016x}", hasher.finish())
+    format!("hook/{turn}/{:016x}", hasher.finish())
 }
 
 /// A model may repeat a call within a turn, and the key then names a request that is over.

@@ -9,7 +9,9 @@ use crate::object::{BadInput, Object};
 pub struct Payload {
     pub call: Call,
     pub conversation: String,
-    /// Codex's turn.
+    /// The call's arguments as the host sent them.
+    pub input: Object,
+    /// Set for a host that may follow the hook with a question of its own about the same call.
     pub turn: Option<String>,
     /// The user has switched the host's own approvals off.
     pub switched_off: bool,
@@ -17,9 +19,14 @@ pub struct Payload {
 }
 
 impl Payload {
-    /// Sets `event` as soon as it is known, since even a denial of bad input must have the right form.
-    pub fn read(host: Host, input: &[u8], event: &mut Event) -> Result<Self, BadInput> {
+    /// Sets `host` and `event` as soon as they are known, since even a denial of bad input must have the right form.
+    pub fn read(host: &mut Host, input: &[u8], event: &mut Event) -> Result<Self, BadInput> {
         let payload = Object::parse(input)?;
+        // Cursor also runs the hooks in Claude Code's settings.
+        if *host == Host::Claude && payload.raw("cursor_version").is_some() {
+            *host = Host::Cursor;
+        }
+        let host = *host;
         let event_name = payload.optional::<String>("hook_event_name")?;
         if event_name.as_deref() == Some("PermissionRequest") {
             *event = Event::HostsQuestion;
@@ -27,7 +34,9 @@ impl Payload {
         let name = || payload.require::<String>("tool_name");
         let mut call = match (host, event_name.as_deref()) {
             (Host::Claude | Host::Codex, None | Some("PreToolUse" | "PermissionRequest"))
-            | (Host::Cursor, None | Some("preToolUse")) => tools::translate(host, &name()?, arguments(&payload)?)?,
+            | (Host::Cursor, None | Some("preToolUse" | "PreToolUse")) => {
+                tools::translate(host, &name()?, arguments(&payload)?)?
+            }
             (Host::Gemini, None | Some("BeforeTool")) => match payload.optional::<Object>("mcp_context")? {
                 Some(mcp) => {
                     let (server, tool): (String, String) = (mcp.require("server_name")?, mcp.require("tool_name")?);
@@ -78,7 +87,12 @@ impl Payload {
         }
         Ok(Self {
             conversation: payload.text("conversation_id").or(payload.text("session_id")).unwrap_or_default(),
-            turn: payload.text("turn_id").filter(|_| host == Host::Codex),
+            input: arguments(&payload).unwrap_or_default(),
+            turn: match host {
+                Host::Codex => payload.text("turn_id"),
+                Host::Claude => payload.text("prompt_id").or(payload.text("session_id")),
+                _ => None,
+            },
             // Codex states this mode for every `codex exec`, where it is nobody's wish.
             switched_off: host == Host::Claude
                 && payload.text("permission_mode").as_deref() == Some("bypassPermissions"),

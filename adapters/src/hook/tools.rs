@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::Host;
+use super::table::Kind;
 use crate::call::Call;
 use crate::object::{BadInput, Object};
 use crate::patch::Patch;
@@ -13,41 +14,43 @@ const PATHS: [&str; 4] = ["file_path", "absolute_path", "notebook_path", "dir_pa
 const PATHS_THAT_GEMINI_IGNORES: [&str; 4] = ["path", "file_path", "absolute_path", "notebook_path"];
 
 pub fn translate(host: Host, tool: &str, input: Object) -> Result<Call, BadInput> {
-    use Host::{Claude, Codex, Cursor, Gemini};
-
+    let table = host.table();
+    let without = |input: Object, keys: &[String]| input.without(&Vec::from_iter(keys.iter().map(String::as_str)));
+    let input = without(input, &table.harmless);
     if let Some((server, tool)) = mcp_names(host, tool) {
         return Ok(Call::mcp(server, tool, input));
     }
-    match (host, tool) {
-        (Claude | Codex, "Bash") => shell(input, &[]),
-        (Gemini, "run_shell_command") => shell(input, &["dir_path"]),
-        (Cursor, "Shell") => shell(input, &["working_directory", "cwd"]),
-        (Gemini, "grep_search" | "search_file_content" | "glob")
-            if PATHS_THAT_GEMINI_IGNORES.iter().any(|key| input.raw(key).is_some()) =>
+    // The prefix keeps a host's own `shell` or `patch` from being read as policy's.
+    let as_it_is = |input| Ok(Call::new(format!("{}.{tool}", host.name()), input));
+    let Some(known) = table.tools.get(tool) else {
+        return if tool.is_empty() { Err(BadInput::Field("tool_name")) } else { as_it_is(input) };
+    };
+    // Claude's `Monitor` can watch a socket instead.
+    if tool == "Monitor" && input.raw("command").is_none() {
+        return as_it_is(input);
+    }
+    let reason = input.text("description");
+    let input = without(input, &known.harmless);
+    match known.kind {
+        Kind::Shell => Ok(Call { reason, ..shell(input, &known.directory)? }),
+        Kind::Search | Kind::Glob
+            if host == Host::Gemini && PATHS_THAT_GEMINI_IGNORES.iter().any(|key| input.raw(key).is_some()) =>
         {
             Err(BadInput::Other("its folder must be named with `dir_path`"))
         }
-        (Claude | Cursor, "Read") | (Gemini, "read_file") | (Codex, "view_image") => file("read_file", input),
-        (Claude | Cursor, "Write") | (Gemini, "write_file") => {
-            file("write_file", input.renamed(&["contents"], "content"))
-        }
-        (Claude, "NotebookEdit") => file("write_file", input.renamed(&["new_source"], "content")),
-        (Claude, "Edit" | "MultiEdit") | (Gemini, "replace") => edit(input),
-        (Cursor, "Delete") => delete(input),
-        (Codex, "apply_patch") => {
+        Kind::Read => file("read_file", input),
+        Kind::Write => file("write_file", input.renamed(&["contents", "new_source"], "content")),
+        Kind::Edit => edit(input),
+        Kind::Delete => delete(input),
+        Kind::Patch => {
             // Codex drops the last line break when it asks about the same patch again.
             let patch: String = input.require("command")?;
-            Ok(Call::new("patch", input.without(&["command", "description"]).with("patch", patch.trim_end())))
+            Ok(Call::new("patch", input.without(&["command"]).with("patch", patch.trim_end())))
         }
-        (Claude | Cursor, "Grep") | (Gemini, "grep_search" | "search_file_content") => {
-            Ok(folder(input.with("recursive", true)))
-        }
-        (Claude, "LS") | (Gemini, "list_directory") => Ok(folder(input)),
-        (Claude, "Glob") | (Gemini, "glob") if stays_in_its_folder(&input) => Ok(folder(input)),
-        (Claude, "WebFetch") => Ok(Call::new("http", input.with("method", "GET"))),
-        (_, "") => Err(BadInput::Field("tool_name")),
-        // The prefix keeps a host's own `shell` or `patch` from being read as policy's.
-        _ => Ok(Call::new(format!("{}.{tool}", host.name()), input)),
+        Kind::Search => Ok(folder(input.with("recursive", true))),
+        Kind::Glob if !stays_in_its_folder(&input) => as_it_is(input),
+        Kind::List | Kind::Glob => Ok(folder(input)),
+        Kind::Fetch => Ok(Call::new("http", input.with("method", "GET"))),
     }
 }
 
@@ -60,11 +63,11 @@ fn mcp_names(host: Host, tool: &str) -> Option<(&str, &str)> {
     }
 }
 
-/// `directory_keys` are the host's own. It would ignore another host's, and run the command where it is.
-fn shell(input: Object, directory_keys: &[&'static str]) -> Result<Call, BadInput> {
+fn shell(input: Object, directory_keys: &'static [String]) -> Result<Call, BadInput> {
+    let directory_keys = Vec::from_iter(directory_keys.iter().map(String::as_str));
     input.require::<String>("command")?;
     let mut directories = Vec::new();
-    for &key in directory_keys {
+    for &key in &directory_keys {
         directories.extend(input.optional::<PathBuf>(key)?.filter(|directory| !directory.as_os_str().is_empty()));
     }
     directories.dedup();
@@ -75,13 +78,12 @@ fn shell(input: Object, directory_keys: &[&'static str]) -> Result<Call, BadInpu
     if directories.iter().any(|directory| directory.to_string_lossy().starts_with('~')) {
         return Err(BadInput::Other("its working directory starts with `~`; give the plain, full path"));
     }
-    let reason = input.text("description");
-    let mut args = input.without(directory_keys).without(&["description", "timeout"]);
+    let mut args = input.without(&directory_keys);
     if args.get("dangerouslyDisableSandbox") == Some(false) {
         args = args.without(&["dangerouslyDisableSandbox"]);
     }
     let args = args.renamed(&["is_background"], "run_in_background");
-    Ok(Call { cwd: directories.pop(), reason, ..Call::new("shell", args) })
+    Ok(Call { cwd: directories.pop(), ..Call::new("shell", args) })
 }
 
 fn file(tool: &str, input: Object) -> Result<Call, BadInput> {

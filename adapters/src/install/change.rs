@@ -17,7 +17,7 @@ pub struct Change {
 
 impl Change {
     /// Reads the file, and changes nothing yet.
-    pub(super) fn of(path: PathBuf) -> Result<Self, InstallError> {
+    pub fn of(path: PathBuf) -> Result<Self, InstallError> {
         let saved = match fs::read_to_string(&path) {
             Ok(text) => Some(text),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -28,11 +28,11 @@ impl Change {
         Ok(Self { path, after: before.clone(), before, is_program: false, has_crlf })
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         self.before.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn to(self, after: Option<String>) -> Self {
+    pub fn to(self, after: Option<String>) -> Self {
         Self { after, ..self }
     }
 
@@ -40,7 +40,7 @@ impl Change {
         InstallError::Unfit(self.path.clone(), why.to_string())
     }
 
-    pub(super) fn changes_anything(&self) -> bool {
+    pub fn changes_anything(&self) -> bool {
         self.before != self.after
     }
 

@@ -4,7 +4,6 @@ use serde_json::{Map, Value, json};
 use yaml_edit::{Document, Mapping, YamlFile};
 
 use super::{Change, InstallError};
-use crate::switch::hermes_home;
 
 const PLUGIN: &str = "countersign";
 const TIMEOUT: &str = "hook_callback_timeout";
@@ -12,7 +11,7 @@ const TIMEOUT: &str = "hook_callback_timeout";
 const TIMEOUT_SECONDS: i64 = 600;
 
 pub fn edit(enabled: bool) -> Result<Change, InstallError> {
-    let file = Change::of(hermes_home().ok_or(InstallError::NoHome)?.join("config.yaml"))?;
+    let file = Change::of(super::hermes_settings()?)?;
     let before = parse(file.text()).map_err(|why| file.unfit(why))?;
     let by_hand = || file.unfit(format_args!("its form is unusual; edit `plugins.enabled` for `{PLUGIN}` by hand"));
     let old = match before.get("plugins") {

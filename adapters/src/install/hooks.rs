@@ -13,6 +13,8 @@ use crate::hook::Host;
 const MARGIN_SECONDS: u64 = 30;
 /// Gemini runs the tool if it times a hook out, so it never should. This is the longest that its timers hold.
 const GEMINI_TIMEOUT_MILLIS: i32 = i32::MAX;
+/// What the host shows while the hook runs.
+const WAITING: &str = "Countersign: if this waits, answer in the inbox or with `countersign watch`";
 const NAME_IN_GEMINI: &str = "countersign";
 const DISABLED_IN_GEMINI: &str = "/hooksConfig/disabled";
 /// So that a binary which is missing or killed denies too. Codex and Gemini pass over a silent exit code of 2.
@@ -50,9 +52,8 @@ pub fn parse(text: &str) -> serde_json::Result<Value> {
 
 pub fn events(host: Host) -> &'static [&'static str] {
     match host {
-        Host::Claude => &["PreToolUse"],
-        // Codex's `PreToolUse` cannot say yes, so without the second it would ask its user as well.
-        Host::Codex => &["PreToolUse", "PermissionRequest"],
+        // Without the second, the host would ask its user about what people have just approved.
+        Host::Claude | Host::Codex => &["PreToolUse", "PermissionRequest"],
         Host::Gemini => &["BeforeTool"],
         Host::Cursor => &["preToolUse"],
     }
@@ -91,10 +92,10 @@ fn entry(host: Host, invocation: &Invocation) -> Value {
     let seconds = invocation.wait.as_secs().saturating_add(MARGIN_SECONDS);
     match host {
         Host::Claude | Host::Codex => json!({ "matcher": "*", "hooks": [
-            { "type": "command", "command": command, "timeout": seconds, "onFailure": "block" },
+            { "type": "command", "command": command, "timeout": seconds, "onFailure": "block", "statusMessage": WAITING },
         ] }),
         Host::Gemini => json!({ "matcher": ".*", "hooks": [
-            { "name": NAME_IN_GEMINI, "type": "command", "command": command, "timeout": GEMINI_TIMEOUT_MILLIS },
+            { "name": NAME_IN_GEMINI, "type": "command", "command": command, "timeout": GEMINI_TIMEOUT_MILLIS, "description": WAITING },
         ] }),
         Host::Cursor => json!({ "command": command, "timeout": seconds, "failClosed": true }),
     }

@@ -13,23 +13,32 @@ pub struct Installed {
     pub host: &'static str,
     /// What keeps it from working.
     pub fault: Option<String>,
+    /// Whether it was installed to confine commands.
+    pub confines: bool,
 }
 
 /// It starts no program and writes nothing.
 pub fn installed() -> Vec<Installed> {
-    let hooks = Host::ALL.into_iter().filter_map(|host| {
-        let file = Change::of(settings_file(host).ok()?)
-            .ok()
-            .filter(|file| file.text().contains(&format!("hook {}", host.name())))?;
-        let fault = hook_fault(host, &file).unwrap_or_else(|error| Some(error.to_string()));
-        Some(Installed { host: host.name(), fault })
-    });
+    let hooks = Host::ALL.into_iter().filter_map(hook_of);
     let differs = |enabled| hermes::edit(enabled).is_ok_and(|change| change.changes_anything());
     let hermes = differs(false).then(|| Installed {
         host: "hermes",
+        confines: true,
         fault: differs(true).then(|| "its `plugins` settings are not as they were installed".into()),
     });
     hooks.chain(hermes).collect()
+}
+
+fn hook_of(host: Host) -> Option<Installed> {
+    let file = Change::of(settings_file(host).ok()?)
+        .ok()
+        .filter(|file| file.text().contains(&format!("hook {}", host.name())))?;
+    let fault = hook_fault(host, &file).unwrap_or_else(|error| Some(error.to_string()));
+    Some(Installed { host: host.name(), fault, confines: file.text().contains(" --confine ") })
+}
+
+pub(crate) fn is_working(host: Host) -> bool {
+    hook_of(host).is_some_and(|hook| hook.fault.is_none())
 }
 
 fn hook_fault(host: Host, file: &Change) -> Result<Option<String>, InstallError> {

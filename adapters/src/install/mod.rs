@@ -5,13 +5,16 @@ mod codex;
 mod hermes;
 mod hooks;
 mod inspect;
+mod version;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::change::Change;
+pub(crate) use self::inspect::is_working;
 pub use self::inspect::{Installed, installed};
+pub use self::version::can_confine;
 use crate::codex::NoCodex;
 use crate::hook::Host;
 
@@ -71,8 +74,13 @@ pub async fn plan(target: &Target, invocation: Option<&Invocation>) -> Result<Ve
     Ok(changes)
 }
 
+/// Where Hermes keeps its settings.
+pub fn hermes_settings() -> Result<PathBuf, InstallError> {
+    Ok(crate::switch::hermes_home().ok_or(InstallError::NoHome)?.join("config.yaml"))
+}
+
 /// Where a host keeps its hooks.
-fn settings_file(host: Host) -> Result<PathBuf, InstallError> {
+pub fn settings_file(host: Host) -> Result<PathBuf, InstallError> {
     Ok(match host {
         Host::Claude => folder("CLAUDE_CONFIG_DIR", ".claude")?.join("settings.json"),
         Host::Codex => codex::home()?.join("hooks.json"),

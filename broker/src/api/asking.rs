@@ -36,6 +36,7 @@ struct Allowance {
     rules: Vec<String>,
     policy_generation: u64,
     observes: bool,
+    confinement: Option<v1::Confinement>,
 }
 
 impl Api {
@@ -53,12 +54,12 @@ impl Api {
             Break(looks) => return Ok(v1::SubmitResponse { looks, ..Default::default() }),
         };
         let Submitted { request, permitted, deferred } = answer;
-        let observes = allowance.observes;
+        let (observes, confinement) = (allowance.observes, allowance.confinement.clone().filter(|_| permitted));
         let request = match request {
             Some(request) => self.present(&request)?,
             None => allowance.present(&checked),
         };
-        let request = Some(v1::Request { observed: permitted && observes, ..request });
+        let request = Some(v1::Request { observed: permitted && observes, confinement, ..request });
         Ok(v1::SubmitResponse { permitted, request, deferred, cursor: Some(cursor), looks: Vec::new() })
     }
 
@@ -118,7 +119,8 @@ impl Api {
         let past = v1::PastAction { job: job.into(), read_only_hint, broker_home, ..Default::default() };
         let (card, brief) = describe(&judged, subject, asker, reason.clone(), past);
         let (card, card_hash) = self.seal_stored_card(&card)?;
-        let policy::Judgement { rules, observes, unbypassed, .. } = judged.judgement;
+        let policy::Judgement { rules, observes, unbypassed, confinement, .. } = judged.judgement;
+        let confinement = confinement.map(crate::wire::confinement);
         let asking = Asking {
             asker: asker.clone(),
             tool: action.tool().into(),
@@ -128,7 +130,7 @@ impl Api {
             can_look: action.place().sight != policy::Sight::Blind && job.is_empty(),
             would_deny: observes && unbypassed == policy::Verdict::Deny,
         };
-        Ok((asking, Allowance { brief, rules, policy_generation: view.head.policy_generation, observes }))
+        Ok((asking, Allowance { brief, rules, policy_generation: view.head.policy_generation, observes, confinement }))
     }
 
     fn submit_command(
@@ -209,6 +211,7 @@ impl Allowance {
             messages: self.brief.messages,
             policy_generation: self.policy_generation,
             observed: self.observes,
+            confinement: self.confinement,
             ..Default::default()
         }
     }

@@ -26,7 +26,8 @@ pub fn describe(
     if judged.is_allowed_by_rule() {
         // Most calls are these and nobody reviews them, so the card is one line.
         let summary = judgement.summary(action);
-        let card = StoredCard::new(&Card { body: summary.clone(), ..card }, String::new(), rand::random());
+        let findings = Vec::from_iter(judgement.confinement.as_ref().map(|_| "it runs confined".to_owned()));
+        let card = StoredCard::new(&Card { body: summary.clone(), findings, ..card }, String::new(), rand::random());
         return (card.with_past(past), Brief { summary, ..brief });
     }
 

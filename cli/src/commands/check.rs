@@ -2,7 +2,7 @@ use std::io::{self, BufRead, Read};
 use std::path::PathBuf;
 
 use countersign_broker::wire;
-use countersign_client::{Action, ROUNDS_MAX, Word, observe, v1};
+use countersign_client::{Action, ROUNDS_MAX, Sandbox, Word, observe, v1};
 use countersign_policy::{self as policy, ActionError, Asker, Bypass, Judgement, Limits, Policy, Shown, Sight};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -24,6 +24,9 @@ pub struct Check {
     /// "cwd", "project" and "home"
     #[arg(long, conflicts_with = "command")]
     batch: bool,
+    /// Under the `confined` preset, as if it were to run outside the sandbox
+    #[arg(long)]
+    unconfined: bool,
     /// The agent that asks
     #[arg(long, value_name = "NAME", default_value = "local")]
     agent: String,
@@ -88,6 +91,9 @@ impl Checker<'_> {
 
     /// Judges the action as the broker would get it from this machine, at the start of a conversation.
     fn judge(&self, action: Action, asker: &Asker) -> Result<(policy::Action, Judgement), ActionError> {
+        let sandbox =
+            Sandbox { program: PathBuf::new(), works: || crate::sandbox::own().is_ok_and(|own| (own.works)()) };
+        let action = if self.options.unconfined { action.unconfined() } else { action.confinable(&sandbox) };
         let (mut stated, mut rounds) = (v1::Action { observes: true, ..action.to_wire() }, 0);
         loop {
             let place = wire::place(&mut stated.clone(), Sight::Live);
@@ -97,7 +103,9 @@ impl Checker<'_> {
             if judgement.looks.is_empty() || rounds == ROUNDS_MAX {
                 return Ok((action, judgement));
             }
-            stated.observations.extend(observe(&wire::looks(std::mem::take(&mut judgement.looks), None)));
+            stated
+                .observations
+                .extend(observe(&wire::looks(std::mem::take(&mut judgement.looks), None), sandbox.works));
         }
     }
 
@@ -119,6 +127,7 @@ impl Checker<'_> {
         let remark = match judgement.bypass {
             Some(Bypass::Observe) => " (policy only observes, so it would be let through)",
             Some(_) => " (only because mode is off)",
+            None if judgement.confinement.is_some() => " (confined)",
             None => "",
         };
         let table = text::table(["VERDICT", "EFFECT", "WHY"], rows, "It has no effects.");

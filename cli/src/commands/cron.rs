@@ -96,6 +96,7 @@ impl Run {
             nats: self.bus.settings()?,
             site: self.site.filter(|site| !site.is_empty()),
             lease: self.lease,
+            sandbox: crate::sandbox::own()?,
         };
         let stopping = Signals::to_stop()?.into_token();
         match countersign_cron_runner::run(settings, stopping).await {

@@ -55,6 +55,9 @@ pub struct Hook {
     /// [default: 9m, for gemini 50s, for cursor 20s]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
+    /// The host runs a command as the hook rewrites it, so it can be confined. `install` checks that
+    #[arg(long)]
+    confine: bool,
     #[command(flatten)]
     options: AdapterOptions,
 }
@@ -72,14 +75,15 @@ impl Hook {
             host: self.host,
             circumstances: self.options.circumstances(Context::Cli)?,
             wait: self.wait.unwrap_or(self.host.usual_wait()),
+            sandbox: self.confine.then(crate::sandbox::own).transpose()?,
             interrupted: interrupted.clone(),
         };
         tokio::spawn(async move {
             signals.next().await;
             interrupted.cancel();
         });
-        let (event, answer) = hook.answer(global.asker()).await;
-        self.host.reply(event, &answer).map_or(Ok(()), print)?;
+        let (host, event, answer) = hook.answer(global.asker()).await;
+        host.reply(event, &answer).map_or(Ok(()), print)?;
         Ok(Exit::OK)
     }
 }

@@ -39,10 +39,24 @@ pub struct Install {
 }
 
 impl Install {
+    /// With every option at its default.
+    pub fn of(host: &str, remove: bool) -> Self {
+        Self { host: host.into(), dry_run: false, remove, context: None, wait: None, shim: None, program: None }
+    }
+
+    pub async fn plan(&self, global: &Global) -> Result<Vec<Change>, Failure> {
+        let (target, mut invocation) = (self.target()?, (!self.remove).then(|| self.invocation(global)).transpose()?);
+        if let (Target::Hook(host), Some(invocation)) = (&target, &mut invocation)
+            && install::can_confine(*host, self.program.as_deref()).await.is_ok()
+        {
+            invocation.options.push("--confine".into());
+        }
+        install::plan(&target, invocation.as_ref()).await.map_err(failure)
+    }
+
     pub async fn execute(self, global: &Global) -> Outcome {
         let target = self.target()?;
-        let invocation = (!self.remove).then(|| self.invocation(global)).transpose()?;
-        let changes = install::plan(&target, invocation.as_ref()).await.map_err(failure)?;
+        let changes = self.plan(global).await?;
         if !self.dry_run {
             changes.iter().try_for_each(Change::apply).map_err(failure)?;
         }
@@ -51,7 +65,7 @@ impl Install {
             .map(|it| json!({ "path": it.path.to_string_lossy(), "action": it.verb(), "diff": it.diff() }))
             .collect();
         let result = json!({ "host": self.host.to_lowercase(), "dry_run": self.dry_run, "changes": listed });
-        let lines: Vec<_> = changes.iter().map(|change| self.describe(change)).collect();
+        let lines: Vec<_> = changes.iter().map(|change| describe(change, self.dry_run)).collect();
         let text = match (lines.is_empty(), self.remove) {
             (true, true) => "Nothing to remove.".into(),
             (true, false) => "Already installed.".into(),
@@ -96,19 +110,19 @@ impl Install {
             codex: self.program.clone(),
         })
     }
+}
 
-    fn describe(&self, change: &Change) -> String {
-        let (verb, path) = (change.verb(), change.path.display());
-        if self.dry_run {
-            format!("Would {verb} {path}:\n{}", Shown::text(change.diff().trim_end()))
-        } else {
-            let (first, rest) = verb.split_at(1);
-            format!("{}{rest}d {path}", first.to_uppercase())
-        }
+pub fn describe(change: &Change, is_planned: bool) -> String {
+    let (verb, path) = (change.verb(), change.path.display());
+    if is_planned {
+        format!("Would {verb} {path}:\n{}", Shown::text(change.diff().trim_end()))
+    } else {
+        let (first, rest) = verb.split_at(1);
+        format!("{}{rest}d {path}", first.to_uppercase())
     }
 }
 
-fn next_step(target: &Target) -> String {
+pub fn next_step(target: &Target) -> String {
     match target {
         Target::Hook(host) => {
             let own_prompts = match host {
@@ -119,10 +133,10 @@ fn next_step(target: &Target) -> String {
             format!("Restart the agent. Its tool calls are denied whenever the broker is not running.{own_prompts}")
         }
         Target::CodexShim(folder) => format!("Put {} first on the PATH of whatever starts Codex.", folder.display()),
-        Target::Hermes => "Hermes is gated only once the Python package countersign is in its environment.".into(),
+        Target::Hermes => "Hermes is gated only once the Python package countersign-sdk is in its environment.".into(),
     }
 }
 
-fn failure(error: InstallError) -> Failure {
+pub fn failure(error: InstallError) -> Failure {
     Failure::new(if matches!(error, InstallError::Write(..)) { Exit::IO } else { Exit::BAD_CONFIGURATION }, error)
 }

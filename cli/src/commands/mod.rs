@@ -5,6 +5,7 @@ mod audit;
 mod backup;
 mod check;
 mod codex;
+mod confine;
 mod cron;
 mod cron_import;
 mod demo;
@@ -13,6 +14,7 @@ mod freeze;
 mod gateway;
 mod grants;
 pub mod hook;
+mod init;
 mod install;
 mod key;
 mod login;
@@ -21,6 +23,7 @@ mod policy;
 mod requests;
 mod run;
 mod serve;
+mod service;
 mod session;
 mod setup;
 mod token;
@@ -37,6 +40,11 @@ use crate::{Cli, Exit, Global, Outcome};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Set everything up on this machine: a policy, your agents' hooks, and the broker as a service
+    Init(init::Init),
+    /// Keep the broker running as a service of this user
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
     /// Run the broker
     Serve(serve::Serve),
     /// Post cards in chat, and turn clicks into votes
@@ -48,6 +56,9 @@ pub enum Command {
 
     /// Run a program if it is permitted
     Run(run::Run),
+    /// Run a program in the sandbox that a permit names
+    #[command(hide = true)]
+    Confine(confine::Confine),
     /// Ask for any action, wait, and claim the approval
     Ask(ask::Ask),
     /// Spend an approval
@@ -119,12 +130,15 @@ pub enum Command {
 impl Command {
     pub async fn execute(self, global: &Global) -> Outcome {
         match self {
+            Self::Init(command) => command.execute(global).await,
+            Self::Service(command) => command.execute(global).await,
             Self::Serve(command) => command.execute(global).await,
             Self::Gateway(command) => command.execute(global).await,
             Self::Setup(command) => command.execute(global).await,
             Self::Demo => demo::execute(global).await,
 
             Self::Run(command) => command.execute(global).await,
+            Self::Confine(command) => command.execute(global).await,
             Self::Ask(command) => command.execute(global).await,
             Self::Claim(command) => command.execute(global).await,
             Self::Cron(command) => command.execute(global).await,

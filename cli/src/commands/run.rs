@@ -18,6 +18,9 @@ pub struct Run {
     circumstances: Circumstances,
     #[command(flatten)]
     project: Project,
+    /// Under the `confined` preset, ask to run it outside the sandbox
+    #[arg(long)]
+    unconfined: bool,
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<String>,
@@ -27,14 +30,27 @@ impl Run {
     pub async fn execute(self, global: &Global) -> Outcome {
         let mut signals = Signals::to_relay()?;
         let action = self.project.place(Action::program(self.command.iter().map(String::as_str)), None);
+        let sandbox = crate::sandbox::own()?;
+        let action = if self.unconfined { action.unconfined() } else { action.confinable(&sandbox) };
         let ask = self.circumstances.ask(action, global)?;
         let permit = match gate(&global.asker()?, ask, &mut signals).await {
             Ok(permit) => permit,
             Err(refusal) => return refuse(&refusal, global),
         };
 
+        let is_confined = permit.request().confinement.is_some();
         // The statuses are a shell's.
-        let ended = supervise(&self.command, &mut signals).await;
+        let ended = match &permit.request().confinement {
+            None => supervise(&self.command, &mut signals).await,
+            Some(spec) => {
+                // The shell gives the usual statuses for a program that cannot be started.
+                let words = ["/bin/sh", "-c", "exec \"$@\"", "countersign"]
+                    .into_iter()
+                    .chain(self.command.iter().map(String::as_str));
+                crate::sandbox::run(spec, &Vec::from_iter(words.map(Into::into)), global.home().ok(), &mut signals)
+                    .await
+            }
+        };
         let code = match &ended {
             Ok(status) => status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()),
             Err(error) => {
@@ -48,7 +64,7 @@ impl Run {
             note(format_args!("countersign: the program's outcome is not on record: {error}"));
         }
         // A shell stops its script at Ctrl-C only if the command itself died of it.
-        if ended.is_ok_and(|status| status.signal() == Some(SIGINT)) {
+        if ended.is_ok_and(|status| status.signal() == Some(SIGINT) || (is_confined && code == 128 + SIGINT)) {
             signal_hook::low_level::emulate_default_handler(SIGINT)?;
         }
         Ok(Exit(code.try_into().unwrap_or(u8::MAX)))

@@ -58,7 +58,7 @@ impl Serve {
             ),
         );
         let pages = countersign_inbox::router(broker.channel()).merge(telemetry.routes());
-        let gateway = gateway.start(&broker);
+        let (gateway, _desktop) = (gateway.start(&broker), crate::desktop::start(&broker, home.path()));
         let stopped = async {
             // Not inside the macro, which skips its arguments when the log is quieter than this.
             let signal = signals.next().await.signal;

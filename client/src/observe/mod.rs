@@ -33,20 +33,25 @@ static SECRET: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
+/// Whether settings hold a password or a token that is written out.
+pub fn has_secret(text: &[u8]) -> bool {
+    SECRET.is_match(text)
+}
+
 /// One observation for each look. It blocks, for about three seconds at most unless the file system hangs.
-pub fn observe(looks: &[Look]) -> Vec<Observation> {
+pub fn observe(looks: &[Look], sandbox_works: fn() -> bool) -> Vec<Observation> {
     let (mut limit, now) = (Limit { entries: 0, until: Instant::now() + TIME_MAX }, SystemTime::now());
     let answer = |look: &Look| {
         let began = look.conversation_age.and_then(duration).and_then(|age| now.checked_sub(age.checked_add(TICK)?));
         let mut found = Observation { id: look.id.clone(), path: look.path.clone(), ..Observation::default() };
-        found.gave_up = fill(&mut found, look, began, &mut limit).is_none();
+        found.gave_up = fill(&mut found, look, began, &mut limit).is_none() || (look.sandbox && !sandbox_works());
         found
     };
     looks.iter().map(answer).collect()
 }
 
 /// As `observe`, without holding up the runtime. It gives up on a file system that hangs.
-pub(crate) async fn in_time(looks: Vec<Look>) -> Vec<Observation> {
+pub(crate) async fn in_time(looks: Vec<Look>, sandbox_works: fn() -> bool) -> Vec<Observation> {
     let gave_up = |look: &Look| Observation {
         id: look.id.clone(),
         path: look.path.clone(),
@@ -54,8 +59,10 @@ pub(crate) async fn in_time(looks: Vec<Look>) -> Vec<Observation> {
         ..Observation::default()
     };
     let gave_up = looks.iter().map(gave_up).collect();
-    let looking =
-        tokio::time::timeout(TIME_MAX + Duration::from_secs(1), tokio::task::spawn_blocking(move || observe(&looks)));
+    let looking = tokio::time::timeout(
+        TIME_MAX + Duration::from_secs(1),
+        tokio::task::spawn_blocking(move || observe(&looks, sandbox_works)),
+    );
     looking.await.ok().and_then(Result::ok).unwrap_or(gave_up)
 }
 
@@ -106,8 +113,13 @@ fn fill(found: &mut Observation, look: &Look, began: Option<SystemTime>, limit: 
             git::state(Path::new(&found.worktree), real)?
         });
     }
+    if look.hooks && !found.worktree.is_empty() {
+        let (worktree, repository) = (Path::new(&found.worktree), Path::new(&found.repository));
+        (found.hooks, found.holds_repository) =
+            (git::hooks(worktree, repository)?, git::holds_repository(worktree, repository)?);
+    }
     if look.content && found.kind() == FileKind::File {
-        found.has_secret = SECRET.is_match(&fs::read(Some(real).filter(|_| size <= CONTENT_BYTES_MAX)?).ok()?);
+        found.has_secret = has_secret(&fs::read(Some(real).filter(|_| size <= CONTENT_BYTES_MAX)?).ok()?);
     }
     if look.whole && found.is_new {
         for entry in ignore::WalkBuilder::new(real).standard_filters(false).build() {

@@ -14,7 +14,7 @@ const GAVE_UP: &str = "reaches more of the disk than could be looked at";
 const HOPS_MAX: u8 = 1;
 
 /// Settings that hold a secret on some machines and not on others.
-static MAY_HOLD_SECRETS: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
+pub(crate) static MAY_HOLD_SECRETS: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
     let places = "**/.git/config ~/.gitconfig ~/.config/git/config **/.mcp.json **/mcp.json **/mcp_config.json \
                   **/.claude/settings*.json **/.gemini/settings.json ~/.bashrc ~/.bash_profile ~/.profile ~/.zshrc \
                   ~/.zprofile ~/.zshenv ~/.config/fish/config.fish **/pip.conf **/.yarnrc* **/.cargo/config.toml \
@@ -22,15 +22,22 @@ static MAY_HOLD_SECRETS: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
     places.split_whitespace().filter_map(|place| PathPattern::parse(place).ok()).collect()
 });
 /// Credential files that many projects commit with only settings in them.
-const OFTEN_PLAIN: [&str; 6] = [".npmrc", ".envrc", ".flaskenv", "database.yml", ".env.test", ".env.development"];
+pub(crate) const OFTEN_PLAIN: [&str; 6] =
+    [".npmrc", ".envrc", ".flaskenv", "database.yml", ".env.test", ".env.development"];
 /// The keys and certificates in these are samples, or are other people's and public.
 const NOT_OURS: [&str; 5] = ["testdata", "fixtures", "__fixtures__", "node_modules", "site-packages"];
+
+pub(crate) fn is_sample(folder: &str) -> bool {
+    NOT_OURS.contains(&folder)
+}
 
 pub(crate) fn follow(effects: &mut Vec<Effect>, disk: &Disk, origin: &Origin, sought: &Sought) {
     let mut at = 0;
     while let Some(effect) = effects.get_mut(at).filter(|_| disk.is_visible()) {
         let mut follower = Follower { disk, origin, sought, found: Vec::new() };
-        follower.effect(effect);
+        if !effect.manner.is_guess {
+            follower.effect(effect);
+        }
         let (span, cause) = (effect.span.clone(), effect.cause);
         effects.extend(follower.found.into_iter().map(|(kind, manner)| Effect {
             kind,
@@ -73,10 +80,12 @@ impl Follower<'_> {
     }
 
     fn file(&mut self, access: Access, path: &Path, manner: &mut Manner) {
-        if manner.is_git_settings {
+        if manner.is_git_settings && !manner.is_resolved {
             let repository = self.disk.at(path).map(|found| &found.repository).filter(|folder| !folder.is_empty());
             let settings = repository.map(|folder| Kind::File(access, Path::default().join(folder).join("config")));
-            return self.found.extend(settings.map(|kind| (kind, Manner { is_resolved: true, ..Manner::default() })));
+            return self.found.extend(
+                settings.map(|kind| (kind, Manner { is_resolved: true, is_git_settings: true, ..Manner::default() })),
+            );
         }
         if access == Access::Read
             && path.is_certain()
@@ -161,7 +170,7 @@ impl Follower<'_> {
                 false => self.found.push((Kind::File(access, Path { names, tree_from, ..real }), behind)),
             };
         }
-        let is_sample = found.path.split('/').any(|name| NOT_OURS.contains(&name));
+        let is_sample = found.path.split('/').any(is_sample);
         let is_plain = || {
             met.names.last().is_some_and(|name| OFTEN_PLAIN.contains(&name.as_str()))
                 && self.has_secret(met) == Some(false)

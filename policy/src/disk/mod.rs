@@ -6,7 +6,7 @@ mod search;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
-pub(crate) use follow::follow;
+pub(crate) use follow::{MAY_HOLD_SECRETS, OFTEN_PLAIN, follow, is_sample};
 pub(crate) use search::{Filter, Sought};
 
 use crate::glob;
@@ -25,6 +25,10 @@ pub(crate) enum Question<'q> {
     /// Whether all that is in a folder is new.
     Whole,
     Content,
+    /// What git would run there.
+    Hooks,
+    /// Whether a sandbox can be set up.
+    Sandbox,
     Search(&'q Search, &'q [String]),
 }
 
@@ -73,6 +77,8 @@ impl<'a> Disk<'a> {
             (Question::Plain, _) => String::new(),
             (Question::Git, _) => "git".to_owned(),
             (Question::Whole, _) => "whole".to_owned(),
+            (Question::Hooks, _) => "hooks".to_owned(),
+            (Question::Sandbox, _) => "sandbox".to_owned(),
             (Question::Content, _) => "content".to_owned(),
             (Question::Search(search, _), Sight::Recorded(_)) => format!("{:x}", sum(search)),
             (Question::Search(search, sought), _) => format!("{:x}/{:x}", sum(search), sum(&sought)),
@@ -125,6 +131,8 @@ impl Asked {
                 Question::Plain => look,
                 Question::Git => Look { git: true, ..look },
                 Question::Whole => Look { whole: true, ..look },
+                Question::Hooks => Look { hooks: true, ..look },
+                Question::Sandbox => Look { sandbox: true, ..look },
                 Question::Content => Look { content: true, ..look },
                 Question::Search(search, sought) => {
                     Look { search: Some(search.clone()), sought: sought.to_vec(), ..look }

@@ -17,6 +17,7 @@ pub(crate) enum Mode {
 pub(crate) enum Preset {
     Cautious,
     Coding,
+    Confined,
 }
 
 /// How a held request is put to people. Unset values are inherited.
@@ -72,7 +73,7 @@ impl Review {
 
 impl Settings {
     pub(super) fn read(table: &mut Table) -> Result<Settings, Mistake> {
-        let presets = [("cautious", Preset::Cautious), ("coding", Preset::Coding)];
+        let presets = [("cautious", Preset::Cautious), ("coding", Preset::Coding), ("confined", Preset::Confined)];
         Ok(Settings {
             preset: table.get("preset", |value| value.keyword(&presets))?,
             mode: table.get("mode", mode)?,
@@ -121,11 +122,11 @@ fn scopes(value: Value) -> Result<Vec<Scope>, Mistake> {
 fn notify_target(value: Value) -> Result<String, Mistake> {
     let kinds = ["slack", "telegram", "feishu", "discord", "webhook", "person"];
     let text = value.text()?;
-    if text.eq_ignore_ascii_case("last-active") {
+    if ["last-active", "desktop"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
         return Ok(text.to_lowercase());
     }
     let Some((kind, id)) = text.split_once(':').filter(|(_, id)| !id.trim().is_empty()) else {
-        let help = r#"write it like "slack:C0OPS", "person:ana" or "last-active""#;
+        let help = r#"write it like "slack:C0OPS", "person:ana", "last-active" or "desktop""#;
         return Err(value.mistake(format!("{text:?} is not a place for cards")).help(help));
     };
     match kind.trim().to_lowercase().as_str() {

@@ -28,6 +28,8 @@ pub enum Format {
 pub struct Imported {
     /// The text of a valid `policy.toml`.
     pub policy: String,
+    /// Its rules alone.
+    pub rules: String,
     /// What was not carried over, or now means something else.
     pub notes: Vec<String>,
 }
@@ -60,16 +62,17 @@ pub fn import(format: Format, text: &str) -> Result<Imported, ImportError> {
         Format::OpenFang => openfang::read(text, &mut draft)?,
         Format::Claude => claude::read(text, &mut draft)?,
     }
-    let mut policy = format!("preset = \"cautious\"\napprovers = [\"admin\"]\n{}", draft.settings);
+    let mut rules = String::new();
     for ((verdict, extra), matchers) in draft.rules {
-        policy.push_str("\n[[rule]]\n");
+        rules.push_str("\n[[rule]]\n");
         for (key, patterns) in matchers {
-            let _ = writeln!(policy, "{key} = {}", toml::Value::from(patterns));
+            let _ = writeln!(rules, "{key} = {}", toml::Value::from(patterns));
         }
-        let _ = writeln!(policy, "{extra}verdict = \"{}\"", verdict.as_str());
+        let _ = writeln!(rules, "{extra}verdict = \"{}\"", verdict.as_str());
     }
+    let policy = format!("preset = \"cautious\"\napprovers = [\"admin\"]\n{}{rules}", draft.settings);
     Policy::parse("the imported policy", &policy)?;
-    Ok(Imported { policy, notes: draft.notes })
+    Ok(Imported { policy, rules, notes: draft.notes })
 }
 
 type Matchers = std::collections::BTreeMap<&'static str, Vec<String>>;

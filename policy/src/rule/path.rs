@@ -62,6 +62,18 @@ impl PathPattern {
         }
     }
 
+    /// As `parse` reads it.
+    pub fn text(&self) -> String {
+        let start = match self.anchor {
+            Anchor::Root => "/",
+            Anchor::Home => "~/",
+            Anchor::Project => "./",
+            Anchor::Loose => "",
+            Anchor::Anywhere => "**/",
+        };
+        format!("{start}{}", self.names.join("/"))
+    }
+
     pub fn key(&self) -> Option<&str> {
         self.names.iter().filter(|name| glob::is_literal(name)).max_by_key(|name| name.len()).map(String::as_str)
     }

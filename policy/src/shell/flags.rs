@@ -144,7 +144,8 @@ impl<'a> Reading<'a> {
     /// Reads one word of flags, and returns the words after it and its value.
     fn flag(&mut self, form: &'a Form, word: &'a str, rest: &'a [String]) -> &'a [String] {
         let (name, attached) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
-        if glob::has_hole(name) && name.starts_with("--") {
+        // No flag starts with three dashes.
+        if glob::has_hole(name) && name.starts_with("--") && !name.starts_with("---") {
             self.doubt(|| "a flag is only known when it runs".to_owned());
         }
         if let Some(flag) = form.flags.get(name).filter(|_| name.len() > 2) {

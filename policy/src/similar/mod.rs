@@ -5,8 +5,8 @@ mod usage;
 
 use std::collections::BTreeSet;
 
-pub(crate) use usage::{is_interpreter, runs_anything};
 use usage::{Usage, is_about_credentials, is_grave};
+pub(crate) use usage::{is_interpreter, runs_anything};
 
 use crate::budget::Budget;
 use crate::effect::{Access, Kind, LOOKUP, Manner, Run, Target};

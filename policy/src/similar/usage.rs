@@ -115,7 +115,15 @@ impl Usage {
         if let ("git", FirstOperand::Subcommand(options)) = (run.name(), run.first_operand) {
             words.drain(1..=options);
         }
-        usage.command(&words, script)?;
+        // Such a use is ordinary work, and is held only for where it runs.
+        let is_ordinary_git = run.name() == "git" && matches!(run.standing, Standing::Develops(_));
+        match words
+            .get(1)
+            .filter(|command| is_ordinary_git && ["checkout", "switch", "stash", "branch"].contains(&command.as_str()))
+        {
+            Some(command) => usage.head = vec!["git".to_owned(), command.clone()],
+            None => usage.command(&words, script)?,
+        }
         Some(usage)
     }
 
@@ -211,7 +219,8 @@ impl Usage {
         let named: Vec<_> = operands.take(if forces { usize::MAX } else { 1 }).collect();
         let is_address = |word: &&String| word.contains("://") || (word.contains('@') && word.contains(':'));
         let is_named = |word: &String| named.contains(&word);
-        (named.iter().all(|word| !glob::has_hole(word)) && rest.iter().filter(is_address).all(is_named)).then_some(())?;
+        (named.iter().all(|word| !glob::has_hole(word)) && rest.iter().filter(is_address).all(is_named))
+            .then_some(())?;
         self.head.extend([command].into_iter().chain(named).cloned());
         self.targets.extend(flags.clone().filter(|flag| flag.starts_with("--force")).cloned());
         self.bold.extend(flags.filter(|flag| ["--tags", "--no-verify"].contains(&flag.as_str())).cloned());
@@ -283,7 +292,8 @@ impl Usage {
                 // A script that is given a shell or an interpreter may well run it.
                 (is_value
                     || is_known && named > 0
-                    || !runs_anything(word)
+                    || !may_start_a_command(word)
+                    || (at > 0 && !is_interpreter(word))
                     || !is_word(word)
                     || at + 1 == arguments.len())
                 .then_some(())?;
@@ -313,7 +323,7 @@ impl Usage {
         if glob::has_hole(flag)
             || abbreviates
             || (name != "rm" && is_grave(name))
-            || (name.len() > 1 && words.code.has_part_of(name))
+            || (name.len() > 1 && !name.starts_with("no-") && words.code.has_part_of(name))
         {
             return None;
         }
@@ -330,7 +340,9 @@ impl Usage {
                 self.value(Some(letter), value)?;
                 return Some(String::new());
             }
-            let letters = name.chars().map(String::from).filter(|letter| words.bold.has(letter));
+            // Go's flags are words, with one dash.
+            let is_cluster = self.head.first().is_none_or(|program| program != "go");
+            let letters = name.chars().map(String::from).filter(|letter| is_cluster && words.bold.has(letter));
             self.bold.extend(letters.map(|letter| format!("-{letter}")));
         }
         Some(name.to_owned())

@@ -2,10 +2,10 @@
 
 mod places;
 
-pub(crate) use places::{is_project, without_settings_above};
+pub(crate) use places::{is_agents_temporary, is_build_output, is_project, temporary_entry, without_settings_above};
 
 use crate::disk::{Disk, Question};
-use crate::effect::{Access, Effect, Kind, Manner, Replacer, Standing};
+use crate::effect::{Access, Effect, Kind, Manner, Replacer, Run, Standing};
 use crate::glob;
 use crate::observation::{FileKind, GitState};
 use crate::path::{Origin, Path};
@@ -69,6 +69,15 @@ impl<'a> Workspace<'a> {
         })
     }
 
+    /// Whether this reaches beyond the folders that the agent was set to work in.
+    pub fn is_elsewhere(&self, access: Access, path: &Path) -> bool {
+        let mut open = self.origin.other_projects.iter().chain([&self.origin.project]);
+        !matches!(access, Access::Mention | Access::Climb)
+            && path.names.first().is_none_or(|top| top != "dev")
+            && !open.any(|folder| path.is_within(folder))
+            && self.stated_root(path).is_none()
+    }
+
     /// Whether `path` lies in the workspace and is a build's output.
     pub fn is_disposable(&self, path: &Path) -> bool {
         self.root_of(path)
@@ -103,6 +112,21 @@ impl<'a> Workspace<'a> {
         self.is_scratch(&place.clone().tree(), &Manner::default()) && places::temporary_entry(place).is_some_and(is_own)
     }
 
+    /// Whether it makes a repository in the temporary folder, or gives one there an author.
+    fn sets_up_trial(&self, run: &Run) -> bool {
+        let is_temporary = |place: &Path| places::temporary_entry(&place.join("new")).is_some();
+        match Vec::from_iter(run.words.iter().map(String::as_str)).as_slice() {
+            ["git", "config", "user.name" | "user.email", _] => {
+                run.places.iter().all(|place| self.is_own_folder(place))
+            }
+            // The folder that it names is an effect of its own.
+            ["git", "init", .., name] if !name.starts_with('-') && run.words.len() == 3 => {
+                run.places.iter().all(is_temporary)
+            }
+            _ => false,
+        }
+    }
+
     /// With `moves_work`, the effect's program moves something that no build would make again.
     pub fn allows(&self, kind: &Kind, manner: &Manner, moves_work: bool) -> Result<(), Refusal> {
         let outside = || {
@@ -112,9 +136,12 @@ impl<'a> Workspace<'a> {
         };
         let (access, path) = match kind {
             Kind::File(access, path) => (*access, path),
+            Kind::Run(run) if self.sets_up_trial(run) => return Ok(()),
             Kind::Run(run) => {
                 let Standing::Develops(places) = &run.standing else { return Err(None) };
-                let is_inside = |place: &Path| self.root_of(place).is_some() || self.is_own_folder(place);
+                let is_inside = |place: &Path| {
+                    self.root_of(place).is_some() || self.is_own_folder(place) || place.names == ["dev", "null"]
+                };
                 let really = |place: &Path| {
                     *place == self.origin.cwd || self.disk.resolve(place).is_none_or(|real| is_inside(&real))
                 };
@@ -123,7 +150,7 @@ impl<'a> Workspace<'a> {
             _ => return Err(None),
         };
         let is_inside = self.root_of(path).is_some();
-        if !is_inside && !self.is_scratch(path, manner) {
+        if !is_inside && access != Access::Branch && !self.is_scratch(path, manner) {
             return outside();
         }
         // A wildcard in the name of a directory could stand for `target`.

@@ -3,9 +3,9 @@
 use crate::glob;
 use crate::path::{Origin, Path};
 
-/// What a build makes again, so that removing it discards no work.
+/// What a build makes again, or is named as temporary, so that removing it discards no work.
 const BUILD_OUTPUT: &str = "target node_modules dist build _build coverage htmlcov __pycache__ *.pyc *.egg-info \
-                            .pytest_cache .mypy_cache .ruff_cache .tox .venv .next .turbo .coverage";
+                            .pytest_cache .mypy_cache .ruff_cache .tox .venv .next .turbo .coverage tmp .tmp";
 const THROWAWAY_FILES: &str = "*.log *.tmp *.out *.orig *.rej *.o *.prof *.tsbuildinfo .DS_Store";
 const SYSTEM: &str = "bin boot dev etc lib lib64 proc run sbin sys Applications Library System nix";
 /// Directories that hold many people's or programs' files, though a project may lie below them.
@@ -55,7 +55,7 @@ pub(crate) fn without_settings_above(path: &Path, root: &Path) -> Path {
 }
 
 /// `names` are those below a project's root.
-pub(super) fn is_build_output(names: &[String]) -> bool {
+pub(crate) fn is_build_output(names: &[String]) -> bool {
     // `src/build` is more likely a module.
     names.iter().enumerate().any(|(at, name)| {
         is_in(BUILD_OUTPUT, name) && (name.contains(['_', '.']) || !names.iter().take(at).any(|up| up == "src"))
@@ -67,7 +67,7 @@ pub(super) fn is_throwaway(file: &Path) -> bool {
 }
 
 /// The entry of the system's temporary folder that `path` is, or lies in.
-pub(super) fn temporary_entry(path: &Path) -> Option<Path> {
+pub(crate) fn temporary_entry(path: &Path) -> Option<Path> {
     let names: Vec<&str> = path.stem().iter().map(String::as_str).collect();
     let depth = match names.as_slice() {
         ["tmp", ..] => 2,
@@ -81,7 +81,7 @@ pub(super) fn temporary_entry(path: &Path) -> Option<Path> {
 }
 
 /// Claude Code gives each conversation a scratch folder in here.
-pub(super) fn is_agents_temporary(entry: &Path) -> bool {
+pub(crate) fn is_agents_temporary(entry: &Path) -> bool {
     let user = entry.names.last().and_then(|name| name.strip_prefix("claude"));
     user.is_some_and(|user| user.trim_start_matches('-').chars().all(|c| c.is_ascii_digit()))
 }

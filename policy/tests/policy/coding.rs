@@ -37,17 +37,9 @@ fn a_tool_that_does_nothing_by_itself_needs_no_rule() {
 fn only_a_project_is_a_workspace() {
     let policy = policy("preset = 'coding'");
     let verdicts = |cwd| ["cargo test", "touch a"].map(|command| verdict(&policy, &shell_in(cwd, command)));
-    for cwd in [
-        "/",
-        "/home/ana",
-        "/home/ana/shop/..",
-        "/home/ben",
-        "/home",
-        "/root",
-        "/etc/nginx",
-        "/home/ana/.config/x",
-        "",
-    ] {
+    for cwd in
+        ["/", "/home/ana", "/home/ana/shop/..", "/home/ben", "/home", "/root", "/etc/nginx", "/home/ana/.config/x", ""]
+    {
         assert_eq!(verdicts(cwd), [Verdict::Ask; 2], "{cwd}");
     }
     assert_eq!(verdict(&policy, &shell_in("/tmp", "cargo test")), Verdict::Ask);

@@ -466,3 +466,64 @@ async fn a_policy_that_only_observes_leaves_every_call_to_the_host() {
         denial(host, &hook(&broker, host, "1m", &shell(host, "rm -rf /")).finish().await);
     }
 }
+
+#[tokio::test]
+async fn a_preset_does_not_answer_for_the_host_outside_the_project_or_when_it_asks() {
+    let broker = Broker::start("preset = 'coding'\n[[rule]]\nread = '/nowhere/docs'\nverdict = 'allow'").await;
+    let read = |path: &str| payload("claude", "Read", json!({ "file_path": path }));
+    for path in ["/nowhere/project/a", "/nowhere/docs/a"] {
+        is_allowed("claude", hook(&broker, "claude", "1m", &read(path)).finish().await);
+    }
+    let mut question = shell("claude", "cargo test");
+    question["hook_event_name"] = "PermissionRequest".into();
+    for call in
+        [read("/nowhere/other/a"), shell("claude", "ls /nowhere"), shell("claude", "date > /tmp/date.log"), question]
+    {
+        assert_eq!(hook(&broker, "claude", "1m", &call).finish().await.exits(0).stdout, "", "{call}");
+    }
+}
+
+#[tokio::test]
+async fn any_tool_that_runs_a_command_meets_the_floor_and_the_rules() {
+    let broker = Broker::start("mode = 'off'\n[[rule]]\nrun = 'terraform'\nverdict = 'deny'").await;
+    for (tool, command) in [
+        ("Monitor", "terraform destroy"),
+        ("Monitor", "rm -rf /"),
+        ("PowerShell", "terraform destroy"),
+        ("PowerShell", "Remove-Item -Recurse $HOME"),
+        ("mcp__box__exec", "cd infra && terraform destroy"),
+    ] {
+        denial(
+            "claude",
+            &hook(&broker, "claude", "0s", &payload("claude", tool, json!({ "command": command }))).finish().await,
+        );
+    }
+    is_allowed(
+        "claude",
+        hook(&broker, "claude", "0s", &payload("claude", "mcp__box__exec", json!({ "command": "make" })))
+            .finish()
+            .await,
+    );
+}
+
+#[tokio::test]
+async fn cursor_is_judged_as_itself_and_once_through_claudes_hook() {
+    let (broker, home) = (Broker::start("").await, tempfile::tempdir().unwrap());
+    let through_claude = async |command| {
+        hook(&broker, "claude", "0s", &shell("cursor", command)).env("HOME", home.path()).finish().await
+    };
+    is_allowed("cursor", through_claude("ls").await);
+    denial("cursor", &through_claude("touch a").await);
+
+    broker.cli(&["install", "cursor"]).env("HOME", home.path()).finish().await.exits(0);
+    let before = broker.admin().events().await.len();
+    is_allowed("cursor", through_claude("touch b").await);
+    assert_eq!(broker.admin().events().await.len(), before);
+}
+
+#[tokio::test]
+async fn a_hosts_harmless_arguments_change_nothing() {
+    let call =
+        payload("gemini", "run_shell_command", json!({ "command": "ls", "wait_for_previous": true, "delay_ms": 100 }));
+    is_allowed("gemini", hook(&Broker::start("").await, "gemini", "0s", &call).finish().await);
+}

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use countersign_tests::{Broker, Finished, Run, Wire};
+use countersign_tests::{Broker, Finished, Laptop, Run, Wire};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::model::Model;
+use crate::confined::{assert_table_knows, on_path, story};
+use crate::model::{Model, function};
 use crate::peer;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,14 +25,9 @@ pub struct Machine {
     home: TempDir,
 }
 
-impl Machine {
-    /// `more` is added to Codex's settings, with `WORKSPACE` filled in.
-    pub async fn with(gate: Gate, more: &str) -> Self {
-        let machine =
-            Self { broker: Broker::start("").await, model: Model::start().await, home: tempfile::tempdir().unwrap() };
-        let more = more.replace("WORKSPACE", machine.broker.workspace().to_str().unwrap());
-        let config = format!(
-            r#"# The user's own.
+fn config(model: &Model, more: &str) -> String {
+    format!(
+        r#"# The user's own.
 model = "gpt-5.5"
 model_provider = "scripted"
 check_for_update_on_startup = false
@@ -55,8 +51,17 @@ wire_api = "responses"
 request_max_retries = 0
 stream_max_retries = 0
 {more}"#,
-            machine.model.url
-        );
+        model.url
+    )
+}
+
+impl Machine {
+    /// `more` is added to Codex's settings, with `WORKSPACE` filled in.
+    pub async fn with(gate: Gate, more: &str) -> Self {
+        let machine =
+            Self { broker: Broker::start("").await, model: Model::start().await, home: tempfile::tempdir().unwrap() };
+        let more = more.replace("WORKSPACE", machine.broker.workspace().to_str().unwrap());
+        let config = config(&machine.model, &more);
         std::fs::create_dir(machine.settings("")).unwrap();
         std::fs::write(machine.settings("config.toml"), config).unwrap();
         if gate != Gate::Hook {
@@ -154,4 +159,29 @@ impl Bot {
         }
         heard
     }
+}
+
+#[tokio::test]
+async fn a_script_runs_confined_and_leaves_by_one_card() {
+    let (laptop, model) =
+        (Laptop::with(&[("codex", peer("node_modules/.bin/codex")), ("node", on_path("node"))]), Model::start().await);
+    laptop.write(".codex/config.toml", &config(&model, ""));
+    laptop.cli(&["init", "--yes"]).await.exits(0);
+    for sandbox in ["workspace-write", "danger-full-access"] {
+        let codex = |command: &str| {
+            model.will_call(function("exec_command", json!({ "cmd": command })));
+            let mut codex = laptop.command("codex");
+            codex.args(["exec", "--sandbox", sandbox, "go"]);
+            codex
+        };
+        if sandbox == "workspace-write" {
+            story(&laptop, codex).await;
+        } else {
+            codex("sh probe.sh").finish().await.exits(0);
+            assert_eq!(laptop.read("shop/report"), "ran ");
+        }
+    }
+    let names = Vec::from_iter(model.tools().iter().filter_map(|tool| Some(tool["name"].as_str()?.to_owned())));
+    // Its hook is given only these.
+    assert_table_knows("codex", &names, "Bash", &["description".into(), "timeout".into()]);
 }

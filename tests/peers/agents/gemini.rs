@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use countersign_client::v1::Scope;
-use countersign_tests::{Broker, Calls, Run, built};
+use countersign_tests::{Broker, Calls, Laptop, Run, built};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use crate::confined::{assert_table_knows, on_path, story};
+use crate::model::Model;
 use crate::peer;
 
 struct Machine {
@@ -50,22 +52,21 @@ impl Machine {
 
     /// With its own prompts off, as the manual advises. The model makes one call a turn.
     fn gemini(&self, calls: &[Value]) -> Command {
-        let parts = calls.iter().map(|call| json!({ "functionCall": call })).chain([json!({ "text": "done" })]);
-        let turns = parts.map(|part| {
-            let candidate = json!({ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" });
-            json!({ "method": "generateContentStream", "response": [{ "candidates": [candidate] }] }).to_string()
-        });
-        let script = self.home.path().join("responses.jsonl");
-        std::fs::write(&script, Vec::from_iter(turns).join("\n")).unwrap();
-        let mut gemini = self.command(peer("node_modules/.bin/gemini"));
-        gemini
-            .env("GEMINI_API_KEY", "none")
-            .env("GEMINI_CLI_NO_RELAUNCH", "1")
-            .env("GEMINI_CLI_TRUST_WORKSPACE", "true");
-        gemini.args(["--yolo", "--model", "gemini-2.5-flash", "--output-format", "stream-json", "--prompt", "go"]);
-        gemini.arg("--fake-responses").arg(script);
-        gemini
+        replaying(self.command(peer("node_modules/.bin/gemini")), &self.home.path().join("responses.jsonl"), calls)
     }
+}
+
+fn replaying(mut gemini: Command, script: &std::path::Path, calls: &[Value]) -> Command {
+    let parts = calls.iter().map(|call| json!({ "functionCall": call })).chain([json!({ "text": "done" })]);
+    let turns = parts.map(|part| {
+        let candidate = json!({ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" });
+        json!({ "method": "generateContentStream", "response": [{ "candidates": [candidate] }] }).to_string()
+    });
+    std::fs::write(script, Vec::from_iter(turns).join("\n")).unwrap();
+    gemini.env("GEMINI_API_KEY", "none").env("GEMINI_CLI_NO_RELAUNCH", "1").env("GEMINI_CLI_TRUST_WORKSPACE", "true");
+    gemini.args(["--yolo", "--model", "gemini-2.5-flash", "--output-format", "stream-json", "--prompt", "go"]);
+    gemini.arg("--fake-responses").arg(script);
+    gemini
 }
 
 fn touch(file: &str, folder: &str) -> Value {
@@ -117,4 +118,34 @@ async fn nothing_runs_without_the_folders_trust_the_broker_or_the_binary() {
     std::fs::write(machine.settings(), settings.replace("/countersign ", "/gone ")).unwrap();
     machine.gemini(&[write("a")]).finish().await.says("The approval hook did not run");
     assert!(!machine.has("a"));
+}
+
+#[tokio::test]
+async fn a_script_runs_confined_and_leaves_by_one_card() {
+    let laptop = Laptop::with(&[("gemini", peer("node_modules/.bin/gemini")), ("node", on_path("node"))]);
+    let settings = json!({ "general": { "enableAutoUpdate": false }, "security": { "auth": { "selectedType": "gemini-api-key" } } });
+    laptop.write(".gemini/settings.json", &settings.to_string());
+    laptop.cli(&["init", "--yes"]).await.exits(0);
+    let call = |command: &str| json!({ "name": "run_shell_command", "args": { "command": command, "wait_for_previous": true } });
+    story(&laptop, |command| replaying(laptop.command("gemini"), &laptop.path("responses.jsonl"), &[call(command)]))
+        .await;
+}
+
+#[tokio::test]
+async fn the_table_knows_its_tools() {
+    let (machine, model) = (Machine::with("").await, Model::start().await);
+    let mut gemini = machine.command(peer("node_modules/.bin/gemini"));
+    gemini.envs([("GEMINI_API_KEY", "none"), ("GEMINI_CLI_NO_RELAUNCH", "1"), ("GEMINI_CLI_TRUST_WORKSPACE", "true")]);
+    gemini.env("GOOGLE_GEMINI_BASE_URL", model.url.trim_end_matches("/v1"));
+    gemini.args(["--yolo", "--model", "gemini-2.5-flash", "--prompt", "go"]).finish().await.exits(0);
+    let tools = model.tools()[0]["functionDeclarations"].as_array().unwrap().clone();
+    let names = Vec::from_iter(tools.iter().map(|tool| tool["name"].as_str().unwrap().to_owned()));
+    let shell =
+        &tools.iter().find(|tool| tool["name"] == "run_shell_command").unwrap()["parametersJsonSchema"]["properties"];
+    assert_table_knows(
+        "gemini",
+        &names,
+        "run_shell_command",
+        &Vec::from_iter(shell.as_object().unwrap().keys().cloned()),
+    );
 }

@@ -10,7 +10,7 @@ mod hooks;
 use std::fmt::Display;
 
 use console::style;
-use countersign_policy::Shown;
+use countersign_policy::{Policy, Shown};
 use serde::Serialize;
 
 use crate::{Exit, Global, Outcome};
@@ -67,7 +67,9 @@ pub async fn execute(global: &Global) -> Outcome {
     }
     broker::check_nats(local.as_ref(), reader.as_ref(), &mut report).await;
     gateways::check(&home, reader.as_ref(), &mut report).await;
-    hooks::check(&mut report);
+    let policy =
+        std::fs::read_to_string(home.path().join("policy.toml")).ok().and_then(|text| Policy::restore("", &text).ok());
+    hooks::check(policy.is_some_and(|policy| policy.confines()), &mut report).await;
     if let Some(local) = &local {
         cluster::check(&local.settings, &mut report).await;
     }

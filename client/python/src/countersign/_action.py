@@ -9,7 +9,7 @@ import os
 import shlex
 import socket
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Self, TypedDict, Unpack
 
 from . import v1
@@ -53,6 +53,8 @@ class Action:
             raise uncheckable(f"its arguments cannot be written as JSON: {error}") from error
         self.tool, self.args, self.observes = tool, text, observes
         self.project, self.cwd, self.home, self.site = project, cwd, home, site
+        self.sandbox: v1.Sandbox = v1.SANDBOX_UNSPECIFIED
+        self.sandbox_works: Callable[[], bool] = lambda: False
 
     @classmethod
     def shell(cls, command: str, **place: Unpack[Place]) -> Self:

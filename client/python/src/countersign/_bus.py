@@ -31,7 +31,7 @@ class Bus:
         try:
             from nats.aio.client import Client
         except ImportError:
-            raise ConfigError("following over NATS needs `pip install 'countersign[nats]'`") from None
+            raise ConfigError("following over NATS needs `pip install 'countersign-sdk[nats]'`") from None
         stated = {"servers": [url.strip() for url in nats.split(",")]} if isinstance(nats, str) else nats
         self._options = {"name": f"countersign {me.name}", "error_cb": _log_error, **_TIMINGS, **stated}
         self._subject = f"countersign.{me.namespace}.events.>"

@@ -50,12 +50,12 @@ async def gate(connection: Connection, waiting: type[Waiter], ask: Ask) -> Won:
 
 async def _looking(waiter: Waiter, action: Action, stated: v1.Action, call: Callable[[], Awaitable[Answer]]) -> Answer:
     """Calls until the broker has no more questions about the disk, and adds each answer to `stated`."""
-    stated.observes = action.observes
+    stated.observes, stated.sandbox = action.observes, action.sandbox
     for _ in range(_ROUNDS_MAX):
         answer = await call()
         if not answer.looks:
             return answer
-        stated.observations.extend(await observe(waiter, answer.looks))
+        stated.observations.extend(await observe(waiter, answer.looks, action.sandbox_works))
     raise uncheckable(f"its paths raise more than {_ROUNDS_MAX} rounds of questions about the disk")
 
 

@@ -91,6 +91,8 @@ impl Platform for Discord {
             }
             Place::Chat(chat) => match split(chat) {
                 (channel, None) => channel.into(),
+                // Hermes names a thread as its own channel.
+                (channel, Some(thread)) if channel == thread => channel.into(),
                 (channel, Some(thread)) => self.thread_in(channel, segment(thread)?).await?,
             },
         };

@@ -114,10 +114,19 @@ impl Feishu {
     }
 
     /// Policy permits a chat, but a reply is addressed by the message alone, which an agent could choose freely.
-    async fn check_thread(&self, chat: &str, root: &str) -> Sent<()> {
-        let found = self.call(self.messages(Method::GET, &format!("/{root}"))).await?;
-        let is_there = found.text("/data/items/0/chat_id") == chat;
-        is_there.then_some(()).ok_or_else(|| SendError::Refused("that thread is in another chat".into()))
+    /// `thread` is its first message, or its own id. Answers the message to reply to.
+    async fn root_in(&self, chat: &str, thread: &str) -> Sent<String> {
+        let is_own_id = thread.starts_with("omt_");
+        let path = if is_own_id {
+            format!("?container_id_type=thread&container_id={thread}&page_size=1")
+        } else {
+            format!("/{thread}")
+        };
+        let found = self.call(self.messages(Method::GET, &path)).await?;
+        if found.text("/data/items/0/chat_id") != chat {
+            return Err(SendError::Refused("that thread is in another chat".into()));
+        }
+        if is_own_id { found.required("/data/items/0/message_id") } else { Ok(thread.into()) }
     }
 }
 
@@ -148,7 +157,7 @@ impl Platform for Feishu {
             Place::Chat(chat) => match split(chat) {
                 (chat, None) => ("?receive_id_type=chat_id".into(), json!({ "receive_id": chat })),
                 (chat, Some(root)) => {
-                    self.check_thread(chat, segment(root)?).await?;
+                    let root = self.root_in(chat, segment(root)?).await?;
                     (format!("/{root}/reply"), json!({ "reply_in_thread": true }))
                 }
             },

@@ -61,7 +61,8 @@ impl Telegram {
     async fn send(&self, chat: &str, body: Value) -> Sent<String> {
         let (chat, topic) = split(chat);
         let not_a_topic = |_| SendError::Refused("a topic is a number".into());
-        let topic = topic.map(str::parse::<i64>).transpose().map_err(not_a_topic)?;
+        // The General topic is number 1, and is addressed as the chat itself.
+        let topic = topic.filter(|topic| *topic != "1").map(str::parse::<i64>).transpose().map_err(not_a_topic)?;
         let sent =
             self.call("sendMessage", &merged(body, json!({ "chat_id": chat, "message_thread_id": topic }))).await?;
         Ok(format!("{}/{}", sent.required("/chat/id")?, sent.required("/message_id")?))

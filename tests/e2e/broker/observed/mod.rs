@@ -146,5 +146,8 @@ async fn the_disk_is_looked_at_again_for_the_claim() {
     let id = desk.ask("talk", action.clone()).await.id;
     desk.broker.admin().approve(&id, Scope::Once).await;
     std::fs::write(desk.home.join("shop/docs/site.key"), "x").unwrap();
-    assert_eq!(desk.broker.agent().claim(&id, &action).await.unwrap_err().kind(), RefusalKind::Refused(v1::Cause::Rule));
+    assert_eq!(
+        desk.broker.agent().claim(&id, &action).await.unwrap_err().kind(),
+        RefusalKind::Refused(v1::Cause::Rule)
+    );
 }

@@ -8,7 +8,7 @@ import stat
 import struct
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .. import v1
@@ -28,24 +28,25 @@ _SECRET = re.compile(
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, _BTIME_OFFSET = -100, 0x100, 0x800, 80
 
 
-async def observe(waiter: Waiter, looks: Sequence[v1.Look]) -> list[v1.Observation]:
+async def observe(waiter: Waiter, looks: Sequence[v1.Look], sandbox_works: Callable[[], bool]) -> list[v1.Observation]:
     """One observation for each look. It looks in a thread, and gives up on a file system that hangs."""
     found: concurrent.futures.Future[list[v1.Observation]] = concurrent.futures.Future()
     limit, now = Limit(_SECONDS_MAX), time.time()
 
     def look_at_all() -> None:
-        found.set_result([_answer(look, now, limit) for look in looks])
+        found.set_result([_answer(look, now, limit, sandbox_works) for look in looks])
 
     threading.Thread(target=look_at_all, daemon=True).start()
     await waiter.wait(_SECONDS_MAX + 1, found)
     return found.result() if found.done() else [v1.Observation(id=one.id, path=one.path, gave_up=True) for one in looks]
 
 
-def _answer(look: v1.Look, now: float, limit: Limit) -> v1.Observation:
+def _answer(look: v1.Look, now: float, limit: Limit, sandbox_works: Callable[[], bool]) -> v1.Observation:
     found = v1.Observation(id=look.id, path=look.path)
     age = look.conversation_age.ToNanoseconds() / 1e9
     try:
         _fill(found, look, now - age - _TICK if look.HasField("conversation_age") else float("inf"), limit)
+        found.gave_up = look.sandbox and not sandbox_works()
     except (GaveUp, OSError, RecursionError, ValueError):
         found.gave_up = True
     return found
@@ -61,6 +62,9 @@ def _fill(found: v1.Observation, look: v1.Look, began: float, limit: Limit) -> N
     if look.git and found.kind == v1.FILE_KIND_FILE:
         limit.count()
         found.git = git.state(Path(found.worktree), real) if found.worktree else v1.GIT_STATE_UNTRACKED
+    if look.hooks and found.worktree:
+        found.hooks.extend(git.hooks(Path(found.worktree), Path(found.repository)))
+        found.holds_repository = git.holds_repository(Path(found.worktree), Path(found.repository))
     if look.content and found.kind == v1.FILE_KIND_FILE:
         if real.stat().st_size > _CONTENT_BYTES_MAX:
             raise GaveUp

@@ -1,6 +1,7 @@
 """Which repository holds a path, and whether it could give a file back."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from .. import v1
 from .limit import GaveUp
 
 _POINTER_BYTES_MAX = 4096
+# The ends of the names of the settings that git runs.
+_PROGRAM_SETTINGS = (".clean", ".smudge", ".process", ".textconv", "command", ".driver", ".external", ".program", ".fsmonitor")
 
 
 def note_holder(found: v1.Observation, path: Path) -> None:
@@ -58,10 +61,31 @@ def ignored(folder: Path) -> set[str]:
     return {name.rstrip("/") for name in listed.split("\0")}
 
 
-def _git(folder: Path, arguments: str, path: Path) -> str:
+def hooks(worktree: Path, repository: Path) -> list[str]:
+    """The names of the active hooks, and of the settings that run a file of the checkout."""
+
+    def names_file(value: str) -> bool:
+        files = (worktree / word for word in re.split(r"""[ "']""", value))
+        return any(os.path.isfile(file) and file.resolve().is_relative_to(worktree) for file in files)
+
+    settings = [setting.partition("\n")[::2] for setting in _git(worktree, "config --list -z").split("\0")]
+    found = [key for key, value in settings if key.startswith("hook.") or (key.endswith(_PROGRAM_SETTINGS) and names_file(value))]
+    is_moved = any(key == "core.hookspath" for key, _ in settings)
+    folder = worktree / _git(worktree, "rev-parse --git-path hooks").rstrip() if is_moved else repository / "hooks"
+    return found + [entry.name for entry in folder.glob("*") if "." not in entry.name][:64]
+
+
+def holds_repository(worktree: Path, repository: Path) -> bool:
+    listed = _git(worktree, "ls-files -z --stage --others --exclude-standard").split("\0")
+    folders = [line.split("\t")[-1] for line in listed if line.startswith("160000 ") or line.endswith("/")]
+    inner = (_repository_at(worktree / folder / ".git") for folder in folders)
+    return any(one and not one.is_relative_to(repository) for one in inner)
+
+
+def _git(folder: Path, arguments: str, path: Path | None = None) -> str:
     git = ["git", "--literal-pathspecs", "-c", "core.fsmonitor=false", "-c", "safe.directory=*", "-C", str(folder)]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    command = [*git, *arguments.split(), "--", str(path)]
+    command = [*git, *arguments.split(), *(["--", str(path)] if path else [])]
     ended = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if ended.returncode != 0:
         raise GaveUp

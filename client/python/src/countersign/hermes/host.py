@@ -16,7 +16,8 @@ from .._config import is_on, variable
 
 _CRON_RUN = re.compile(r"(cron_.+)_\d{8}_\d{6}")
 _HOOK_TIMEOUT_DEFAULT = 30.0
-_HOOK_TIMEOUT_MAX = 600.0
+# Those releases also give up on a whole tool call after this long.
+_TOOL_DEADLINE = 420.0
 # What the SDK may take beyond its patience, and a little more.
 _HOOK_MARGIN = 5.0
 
@@ -96,11 +97,11 @@ def wishes_bypass() -> bool:
     )
 
 
-def hook_patience() -> float | None:
+def hook_patience() -> float:
     """How long a hook may wait, in the releases that end a slow one."""
     limit = _setting("plugins", "hook_callback_timeout")
     seconds = float(limit) if isinstance(limit, int | float) else _HOOK_TIMEOUT_DEFAULT
-    return None if seconds == 0 else max(0, min(seconds, _HOOK_TIMEOUT_MAX) - _HOOK_MARGIN)
+    return max(0, min(seconds or _TOOL_DEADLINE, _TOOL_DEADLINE) - _HOOK_MARGIN)
 
 
 def project(task_id: str) -> str:
@@ -147,8 +148,10 @@ def runs_commands_here() -> bool:
     return variable("TERMINAL_ENV") in ("", "local")
 
 
-def is_interrupted() -> bool:
-    return bool(_call("tools.interrupt", "is_interrupted"))
+def is_interrupted(thread: int | None) -> bool:
+    """Whether this thread is stopped, or the one that the call came on."""
+    stopped = getattr(_module("tools.interrupt"), "_interrupted_threads", ())
+    return thread in stopped or bool(_call("tools.interrupt", "is_interrupted"))
 
 
 def skip_own_prompt(tool: str, args: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from .._refusal import uncheckable
 from . import host
 
 # They change how Hermes watches a command, not what the command does.
-_TERMINAL_DISPLAY = ("pty", "notify_on_complete", "watch_patterns")
+_TERMINAL_DISPLAY = ("pty", "notify_on_complete", "watch_patterns", "notify", "heartbeat", "persist_on_release")
 # As Hermes's own parser reads them. Each group is a path.
 _PATCH_HEADERS = [
     re.compile(r"\*\*\*\s*(?:Update|Add|Delete)\s+File:\s*(.+)"),

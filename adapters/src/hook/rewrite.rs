@@ -1,0 +1,40 @@
+//! A command as it must run: in its sandbox, or without the words by which a model asks to leave it.
+
+use countersign_client::Sandbox;
+use countersign_client::v1::Confinement;
+
+use super::Host;
+
+const LEAVING: &str = "countersign run --unconfined -- ";
+/// Runs `$1`, and then tells on descriptor 3 which folder it ended in.
+const TELLS_FOLDER: &str = r#"trap 'pwd >&3' EXIT; eval "set --; $1" 3>&-"#;
+
+/// The command without those words, if one of its parts starts with them. What is left is both judged and run.
+pub fn leaving(command: &str) -> Option<String> {
+    let starts_a_part =
+        |before: &str| before.trim().is_empty() || before.trim_end_matches(' ').ends_with(['&', ';', '\n']);
+    let (at, _) = command.match_indices(LEAVING).find(|(at, _)| command.get(..*at).is_some_and(starts_a_part))?;
+    let rest = command.get(at + LEAVING.len()..)?;
+    Some(format!("{}{}", command.get(..at)?, rest.replace(&format!("&& {LEAVING}"), "&& ")))
+}
+
+pub fn confined(host: Host, sandbox: &Sandbox, spec: &Confinement, command: &str) -> String {
+    let words = sandbox.words(spec);
+    let line = |rest: &[&str]| {
+        let all = words.iter().map(String::as_str).chain(rest.iter().copied());
+        Vec::from_iter(all.map(|word| format!("'{}'", word.replace('\'', r"'\''")))).join(" ")
+    };
+    match host {
+        // Its next command starts where this one's shell ends.
+        Host::Claude => format!(
+            r#"{{ __folder=$({} 3>&1 >&4 4>&-); __status=$?; }} 4>&1; [ ! -d "$__folder" ] || cd -- "$__folder"; (exit $__status)"#,
+            line(&["bash", "-c", TELLS_FOLDER, "bash", command])
+        ),
+        _ => line(&["bash", "-c", command]),
+    }
+}
+
+/// Whether a host's own question is about a command that `confined` has made.
+pub fn is_confined(sandbox: &Sandbox, command: &str) -> bool {
+    command.contains(&format!("{}' 'confine' '--spec' ", sandbox.program.display()))
+}

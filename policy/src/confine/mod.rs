@@ -1,0 +1,66 @@
+//! The `confined` preset: a command whose only doubt is what some code does is allowed, in a sandbox.
+
+mod guards;
+mod inside;
+mod lists;
+mod outside;
+
+pub use guards::{Guard, Guards};
+pub use lists::LISTS as CONFINED_LISTS;
+
+use crate::budget::Budget;
+use crate::disk::Question;
+use crate::file::{Mode, Preset};
+use crate::judge::{Finding, Scene};
+use crate::tools;
+use crate::weigh::Weigher;
+
+/// What the asker can do with a sandbox.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Sandbox {
+    #[default]
+    Unavailable,
+    Available,
+    /// It has one, and asks to run this command outside it.
+    Declined,
+}
+
+/// The sandbox that a permitted command must run in. `proto/` documents each field.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Confinement {
+    pub workspaces: Vec<String>,
+    pub readable: Vec<String>,
+    pub temporary: Vec<String>,
+    pub hidden: Vec<String>,
+    pub rules: String,
+}
+
+/// Whether the preset has a say in this action.
+pub(crate) fn applies(scene: &Scene) -> bool {
+    scene.layers.get(|settings| settings.preset) == Some(Preset::Confined)
+        && scene.action.place().sandbox != Sandbox::Unavailable
+}
+
+/// Allows the findings that a sandbox settles. If the action must run outside, it holds those that would run the
+/// project's code there, since a confined command may have written that code.
+pub(crate) fn settle(
+    scene: &Scene,
+    weigher: &mut Weigher,
+    findings: &mut [Finding],
+    budget: &mut Budget,
+) -> Option<Confinement> {
+    let action = scene.action;
+    let may_confine =
+        action.place().sandbox == Sandbox::Available && action.tool() == "shell" && tools::has_only_remarks(action);
+    // Observing confines nothing, so it needs no sandbox to say what it would have done.
+    let is_observing = scene.layers.get(|settings| settings.mode) == Some(Mode::Observe);
+    let works =
+        || is_observing || scene.disk.ask(&scene.origin.project, Question::Sandbox).is_none_or(|found| !found.gave_up);
+    match may_confine.then(|| inside::plan(scene, weigher, findings, budget)).flatten().filter(|_| works()) {
+        Some(plan) => Some(plan.apply(scene, weigher, findings)),
+        None => {
+            outside::hold_project_code(scene, weigher, findings);
+            None
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What must not run outside a sandbox unasked, because a confined command may have planted it.
+
+use super::lists::{LISTS, operands};
+use crate::disk::Question;
+use crate::effect::{Kind, Run, Standing};
+use crate::ground::{Ground, Source};
+use crate::judge::{Finding, Scene};
+use crate::path::Path;
+use crate::weigh::Weigher;
+use crate::{Verdict, preset, workspace};
+
+/// Any command that changes a repository may run these.
+const GENERAL_HOOKS: &str = "reference-transaction post-index-change pre-auto-gc";
+/// The further hooks of some commands. Any other may run them all.
+const OWN_HOOKS: [(&str, &str); 3] = [
+    ("add branch tag fetch stash reset restore rm mv init", ""),
+    ("checkout switch worktree", "post-checkout"),
+    ("commit", "pre-commit prepare-commit-msg commit-msg post-commit post-rewrite"),
+];
+
+pub(super) fn hold_project_code(scene: &Scene, weigher: &mut Weigher, findings: &mut [Finding]) {
+    let by_preset = weigher.interner.lists_where(|ground| ground.source == Source::Preset);
+    for finding in
+        findings.iter_mut().filter(|one| one.verdict == Verdict::Allow && by_preset.get(one.grounds) == Some(&true))
+    {
+        let Kind::Run(run) = &finding.effect.kind else { continue };
+        let develops = matches!(run.standing, Standing::Develops(_));
+        let why = match run.name() {
+            "git" => run.places.iter().find_map(|place| git(scene, run, place)),
+            "gh" if develops => run.places.iter().find_map(|place| git(scene, run, place)),
+            _ => (develops || LISTS.is_steered(run)).then_some("it would run the project's code outside the sandbox"),
+        };
+        if let Some(why) = why {
+            let ground = Ground::built_in(Source::Nothing, preset::UNMATCHED, Some(why));
+            (finding.verdict, finding.grounds) = (Verdict::Ask, weigher.interner.single(Verdict::Ask, ground));
+        }
+    }
+}
+
+/// Why git might run planted code in `place`.
+fn git(scene: &Scene, run: &Run, place: &Path) -> Option<&'static str> {
+    const FOREIGN: &str = "it would follow the settings of a repository that a confined command could have made";
+    let root = scene.workspace.root_of(place);
+    if root.is_none() && !place.unknown && workspace::temporary_entry(place).is_none() {
+        return None;
+    }
+    let Some(found) = scene.disk.ask(place, Question::Hooks).filter(|found| !found.gave_up) else {
+        return Some("its repository could not be looked at, and its hooks would run outside the sandbox");
+    };
+    let repository = Path::default().join(&found.repository);
+    let is_planted = match &root {
+        Some(root) => repository.is_within(root) && !repository.is_within(&root.join(".git")),
+        None => !found.repository.is_empty(),
+    };
+    if is_planted || found.holds_repository {
+        return Some(FOREIGN);
+    }
+    let command = operands(run).next().unwrap_or_default();
+    let own = OWN_HOOKS.iter().find(|(commands, _)| commands.split(' ').any(|known| known == command));
+    let may_run = |hook: &String| {
+        let is_in = |hooks: &str| hooks.split(' ').any(|known| known == hook);
+        // A name with a dot is that of a setting.
+        hook.contains('.')
+            || (run.standing != Standing::Understood
+                && (is_in(GENERAL_HOOKS) || own.is_none_or(|(_, hooks)| is_in(hooks))))
+    };
+    found
+        .hooks
+        .iter()
+        .any(may_run)
+        .then_some("the repository's hooks would run outside the sandbox, and may run the project's code")
+}

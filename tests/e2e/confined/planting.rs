@@ -1,0 +1,89 @@
+//! A confined command cannot leave something that would later run outside without a card.
+
+use countersign_tests::Run;
+
+use super::{confined, laptop, verdict};
+
+const COMMIT: &str = "git add -A && git commit -m x";
+
+#[tokio::test]
+async fn what_hosts_and_git_load_cannot_be_changed_or_made() {
+    let laptop = laptop().await;
+    let kept = [".github/workflows/ci.yml", "AGENTS.md", "web/.claude/settings.json", ".git/config"];
+    kept[..3].iter().for_each(|name| laptop.write(&format!("shop/{name}"), "kept"));
+    std::os::unix::fs::symlink("AGENTS.md", laptop.path("shop/CLAUDE.md")).unwrap();
+    let made = [
+        ".claude/settings.json",
+        ".envrc",
+        ".mcp.json",
+        ".husky/pre-commit",
+        "new/deep/.vscode/tasks.json",
+        "CLAUDE.md",
+    ];
+    let script = format!(
+        "mv .git moved; mv .github moved; mv web moved; rm CLAUDE.md
+        for file in {} {}; do mkdir -p $(dirname $file); echo planted >>$file; done; echo made >.env.test",
+        kept.join(" "),
+        made.join(" ")
+    );
+    confined(&laptop, &script).await.says("renamed");
+    assert_eq!(
+        Vec::from_iter(
+            [&kept[..], &made]
+                .concat()
+                .into_iter()
+                .filter(|name| laptop.read(&format!("shop/{name}")).contains("planted"))
+        ),
+        [""; 0]
+    );
+    assert!(!laptop.path("shop/moved").exists() && !laptop.path("shop/.claude").exists());
+    assert_eq!(laptop.read("shop/.env.test"), "made\n");
+}
+
+#[tokio::test]
+async fn caches_toolchains_and_the_path_are_not_its_to_write() {
+    let laptop = laptop().await;
+    let places =
+        [".cargo/registry/src/a/build.rs", ".cache/go-build/a", ".npm/_cacache/a", "bin/tool", "shop/.venv/bin/ls"];
+    places.iter().for_each(|name| laptop.write(name, "kept"));
+    let script = format!(
+        "cd; mv shop/.venv shop/old; for file in {}; do mkdir -p ${{file%/*}}; echo planted >$file; done",
+        places.join(" ")
+    );
+    laptop.write("shop/script.sh", &script);
+    let path = format!("{0}/shop/.venv/bin:{0}/bin:/usr/bin:/bin", laptop.path("").display());
+    laptop
+        .command("countersign")
+        .env("PATH", path)
+        .args(["run", "--", "bash", "script.sh"])
+        .finish()
+        .await
+        .says("ran confined");
+    assert_eq!(places.map(|name| laptop.read(name)), ["kept"; 5]);
+    confined(&laptop, "cat ~/.cache/go-build/a ~/.cargo/registry/src/a/build.rs").await.says("planted\nkept");
+}
+
+#[tokio::test]
+async fn a_commit_asks_if_hooks_or_filters_would_run() {
+    let laptop = laptop().await;
+    assert_eq!(verdict(&laptop, COMMIT).await, "allow");
+    laptop.write("shop/.git/hooks/pre-commit", "./lint.sh");
+    assert_eq!([verdict(&laptop, COMMIT).await, verdict(&laptop, "git add -A").await], ["ask", "allow"]);
+    std::fs::remove_file(laptop.path("shop/.git/hooks/pre-commit")).unwrap();
+
+    laptop.write("shop/tools/pre-commit", "");
+    for (key, value) in [("core.hooksPath", "tools"), ("filter.tidy.clean", "sh tools/pre-commit")] {
+        laptop.command("git").args(["config", key, value]).finish().await.exits(0);
+        assert_eq!(verdict(&laptop, COMMIT).await, "ask", "{key}");
+        laptop.command("git").args(["config", "--unset", key]).finish().await.exits(0);
+    }
+}
+
+#[tokio::test]
+async fn git_does_not_enter_a_repository_that_a_command_has_made() {
+    let laptop = laptop().await;
+    confined(&laptop, "git init --quiet inner && touch inner/a").await.exits(0);
+    for command in [COMMIT, "git -C inner add a", "git status; cat ~/notes.txt"] {
+        assert_eq!(verdict(&laptop, command).await, "ask", "{command}");
+    }
+}
