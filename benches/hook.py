@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A whole `countersign hook` process for allowed calls, beside a bare Python and an earlier release, in alternating runs."""
+"""A whole `countersign hook` process for allowed calls, in turn with a bare Python and an earlier release."""
 
 import argparse
 import json

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Replays an agent's tool calls through the real hook and broker, and counts the cards. No call is ever run.
 
-Each line of FILE, which may be gzipped, is one JSON object: `conversation`, `time`, `project`, `cwd`, and `tool_name` and
-`tool_input` as Claude Code's hook gets them. A person approves every card, and takes each wider grant that is offered.
+Each line of FILE, which may be gzipped, is one JSON object: `conversation`, `time`, `project`, `cwd`, and `tool_name`
+and `tool_input` as Claude Code's hook gets them. A person approves every card, and takes each wider grant on offer.
 """
 
 import argparse
@@ -10,18 +10,22 @@ import gzip
 import json
 import os
 import re
+import statistics
 import subprocess
 import tempfile
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.request import ProxyHandler, build_opener
 
 from local_broker import BINARY, ROOT, serving
 
 Call = dict[str, Any]
 GAP_SECONDS_MAX = 300
 ROWS_SHOWN = 25
+WEIGHED_EVERY = 10
+BUDGET_BYTES = 16 << 30
 
 
 def read_calls(file: Path, scratch: Path) -> tuple[list[Call], Path]:
@@ -32,25 +36,31 @@ def read_calls(file: Path, scratch: Path) -> tuple[list[Call], Path]:
     moved = re.sub(rf"(?<![\w.~-])({'|'.join(re.escape(str(top)) for top in tops)})\b", rf"{scratch}\1", text)
     calls = [json.loads(line) for line in moved.splitlines() if line.strip()]
     homes = [top for top, _ in tops.most_common() if top.parts[1] in ("home", "Users")]
-    return sorted(calls, key=lambda call: call.get("time") or ""), Path(f"{scratch}{homes[0] if homes else '/home/user'}")
+    return sorted(calls, key=lambda call: call.get("time") or ""), Path(
+        f"{scratch}{homes[0] if homes else '/home/user'}"
+    )
 
 
 def make_file(name: object, scratch: Path) -> None:
     path = Path(os.path.normpath(str(name)))
-    if path.is_relative_to(scratch) and ".git" not in path.parts and not path.exists():
-        if not any(above.is_file() for above in path.parents):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
+    is_free = not os.path.lexists(path) and not any(map(os.path.isfile, path.parents))
+    if path.is_relative_to(scratch) and ".git" not in path.parts and is_free:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
 
 
 def change_file(name: object, scratch: Path) -> None:
     make_file(name, scratch)
-    if (path := Path(os.path.normpath(str(name)))).is_relative_to(scratch) and ".git" not in path.parts and path.is_file():
+    if (
+        (path := Path(os.path.normpath(str(name)))).is_relative_to(scratch)
+        and ".git" not in path.parts
+        and path.is_file()
+    ):
         path.write_text("changed\n")
 
 
 def lay_out(calls: list[Call], scratch: Path, env: dict[str, str]) -> None:
-    """Each project becomes a repository with the files that are read or edited in it. One inside another is its worktree."""
+    """Each project becomes a repository with the files that calls name. One inside another is its worktree."""
 
     def git(folder: Path, *arguments: str) -> None:
         identity = ["-c", "user.name=replay", "-c", "user.email=replay@example.invalid"]
@@ -97,8 +107,18 @@ def is_denied(call: Call, env: dict[str, str]) -> bool:
     payload = {key: call[key] for key in ("cwd", "tool_name", "tool_input")}
     payload |= {"hook_event_name": "PreToolUse", "session_id": f"conversation-{call['conversation']}"}
     env = env | {"CLAUDE_PROJECT_DIR": call["project"]}
-    answer = countersign(env, "hook", "claude", "--context", "cli", "--wait", "0s", "--confine", fed=json.dumps(payload))
+    answer = countersign(
+        env, "hook", "claude", "--context", "cli", "--wait", "0s", "--confine", fed=json.dumps(payload)
+    )
     return bool(answer.get("hookSpecificOutput", {}).get("permissionDecision") == "deny")
+
+
+def stored_bytes(env: dict[str, str]) -> int:
+    """What counts against the agent's budget."""
+    url = Path(env["COUNTERSIGN_HOME"], "broker.url").read_text().strip()
+    with build_opener(ProxyHandler({})).open(f"{url}/metrics") as metrics:
+        (level,) = re.findall(r'resource="stored_bytes".*} (\S+)', metrics.read().decode())
+    return round(float(level) * BUDGET_BYTES)
 
 
 def replay(call: Call, env: dict[str, str]) -> Call:
@@ -128,6 +148,8 @@ def report(outcomes: list[Call], hours: float) -> None:
     cards = counts["granted"] + counts["approved"]
     print(f"{len(outcomes)} calls, {counts['refused']} refused, {cards} cards, {counts['granted']} with a wider grant.")
     print(f"{cards / hours:.2f} cards an active hour, over {hours:.1f} hours." if hours else "The calls have no times.")
+    if sizes := [call["bytes"] for call in outcomes if "bytes" in call]:
+        print(f"An allowed call's record has {statistics.median(sizes):.0f} bytes at the median, of {len(sizes)}.")
     print("\n| What still asks | Cards |\n| --- | --- |")
     for name, count in Counter(topic(call) for call in outcomes if "card" in call).most_common(ROWS_SHOWN):
         print(f"| {name} | {count} |")
@@ -150,8 +172,11 @@ def main() -> None:
         env["HOME"] = str(home)
         lay_out(calls, scratch, env)
         outcomes = []
-        for call in calls:
+        for number, call in enumerate(calls):
+            before = stored_bytes(env) if number % WEIGHED_EVERY == 0 else None
             outcomes.append(replay(call, env))
+            if before is not None and outcomes[-1]["outcome"] == "allowed":
+                outcomes[-1]["bytes"] = stored_bytes(env) - before
             if call["tool_name"] in ("Write", "Edit"):
                 change_file(call["tool_input"].get("file_path"), scratch)
     if options.outcomes:

@@ -107,7 +107,9 @@ def release(bench: Bench) -> Iterator[Row]:
         allowed_before=earlier + bench.ours("allowed"),
     )
     for level, callers in [("c64", "64 callers"), ("c1", "one caller")]:
-        yield compare(f"Cycles a second, {callers}", rounds, f"cycle.{level}.per_s", "0.1.0", f"cycle_before.{level}.per_s")
+        yield compare(
+            f"Cycles a second, {callers}", rounds, f"cycle.{level}.per_s", "0.1.0", f"cycle_before.{level}.per_s"
+        )
     yield compare("Rule-allowed calls a second, 64 callers", rounds, "allowed.per_s", "0.1.0", "allowed_before.per_s")
 
 

@@ -33,8 +33,8 @@ const SANDBOXES: [(v1::Sandbox, Sandbox); 2] =
     [(v1::Sandbox::Available, Sandbox::Available), (v1::Sandbox::Declined, Sandbox::Declined)];
 
 pub(crate) fn confinement(confinement: policy::Confinement) -> v1::Confinement {
-    let policy::Confinement { workspaces, readable, temporary, hidden, rules } = confinement;
-    v1::Confinement { workspaces, readable, temporary, hidden, rules }
+    let policy::Confinement { workspaces, readable, temporary, hidden, rules, commands } = confinement;
+    v1::Confinement { workspaces, readable, temporary, hidden, rules, commands }
 }
 
 pub fn context(context: v1::Context) -> policy::Context {

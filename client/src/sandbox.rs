@@ -15,7 +15,8 @@ pub struct Sandbox {
 impl Sandbox {
     /// The words to put before a program and its arguments.
     pub fn words(&self, confinement: &Confinement) -> [String; 5] {
-        let spec = serde_json::to_string(confinement).unwrap_or_default();
+        let spec =
+            serde_json::to_string(&Confinement { commands: Vec::new(), ..confinement.clone() }).unwrap_or_default();
         [&self.program.to_string_lossy(), "confine", "--spec", &spec, "--"].map(str::to_owned)
     }
 }

@@ -131,16 +131,20 @@ impl Runner {
         if job.placement == Placement::Each { self.site.clone() } else { String::new() }
     }
 
-    /// A timetable waits for the slot after its last one, so all start afresh when the clock is set back.
     async fn watch_clock(&self) -> Infallible {
         loop {
             let before = SystemTime::now();
             tokio::time::sleep(LOOK_AT_CLOCK_EVERY).await;
-            if SystemTime::now() < before {
-                tracing::warn!("the clock was set back");
-                self.jobs().values().for_each(|kept| kept.duty.retired.cancel());
-                self.declare_again.notify_one();
-            }
+            self.notice_setback(before);
+        }
+    }
+
+    /// A timetable waits for the slot after its last one, so all start afresh if the clock is now before a `past` time.
+    pub fn notice_setback(&self, past: SystemTime) {
+        if SystemTime::now() < past {
+            tracing::warn!("the clock was set back");
+            self.jobs().values().for_each(|kept| kept.duty.retired.cancel());
+            self.declare_again.notify_one();
         }
     }
 

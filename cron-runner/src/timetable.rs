@@ -26,7 +26,14 @@ pub async fn sleep_until(time: SystemTime) {
 /// Deals with every slot after `done`, until the job is retired.
 pub async fn keep(duty: Duty, mut done: SystemTime) {
     while let Some(slot) = duty.job.schedule.after(done) {
-        if duty.retired.run_until_cancelled(sleep_until(slot)).await.is_none() {
+        while let Ok(left) = slot.duration_since(SystemTime::now()) {
+            // The clock may have gone ahead and come back between two of the runner's own looks.
+            duty.runner.notice_setback(done);
+            if duty.retired.run_until_cancelled(sleep(left.min(LOOK_AT_CLOCK_EVERY))).await.is_none() {
+                return;
+            }
+        }
+        if duty.retired.is_cancelled() {
             return;
         }
         // Boxed, so that a job that only waits takes little memory.

@@ -21,8 +21,8 @@ const BOOKKEEPING: [(&str, &str); 5] = [
     (
         "claude.",
         "Agent AskUserQuestion BashOutput CronList EnterPlanMode ExitPlanMode KillBash KillShell ListAgents \
-         ListMcpResourcesTool LSP Skill Sleep StructuredOutput SubagentHandback Task TaskCreate TaskGet TaskList \
-         TaskOutput TaskStop TaskUpdate TodoRead TodoWrite ToolSearch",
+         ListMcpResourcesTool LSP ReportFindings ScheduleWakeup Skill Sleep StructuredOutput SubagentHandback Task \
+         TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoRead TodoWrite ToolSearch",
     ),
     (
         "codex.",
@@ -32,7 +32,7 @@ const BOOKKEEPING: [(&str, &str); 5] = [
     ("cursor.", "AskQuestion ReadLints Task TodoWrite"),
     (
         "gemini.",
-        "activate_skill ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs \
+        "activate_skill ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs invoke_agent \
          list_background_processes list_mcp_resources read_background_output tracker_* update_topic write_todos",
     ),
     ("mcp.ide.", "getDiagnostics"),

@@ -22,19 +22,28 @@ pub fn confined(host: Host, sandbox: &Sandbox, spec: &Confinement, command: &str
     let words = sandbox.words(spec);
     let line = |rest: &[&str]| {
         let all = words.iter().map(String::as_str).chain(rest.iter().copied());
-        Vec::from_iter(all.map(|word| format!("'{}'", word.replace('\'', r"'\''")))).join(" ")
+        Vec::from_iter(all.map(quoted)).join(" ")
     };
-    match host {
+    let wrapped = match host {
         // Its next command starts where this one's shell ends.
         Host::Claude => format!(
             r#"{{ __folder=$({} 3>&1 >&4 4>&-); __status=$?; }} 4>&1; [ ! -d "$__folder" ] || cd -- "$__folder"; (exit $__status)"#,
             line(&["bash", "-c", TELLS_FOLDER, "bash", command])
         ),
         _ => line(&["bash", "-c", command]),
-    }
+    };
+    // A host applies its own rules to the rewritten command. They find the programs here, where none is ever run.
+    let shown = String::from_iter(spec.commands.iter().map(|command| format!(" && {command}")));
+    format!("false{shown}; {wrapped}")
 }
 
 /// Whether a host's own question is about a command that `confined` has made.
 pub fn is_confined(sandbox: &Sandbox, command: &str) -> bool {
-    command.contains(&format!("{}' 'confine' '--spec' ", sandbox.program.display()))
+    command.contains(&format!("{} confine --spec ", quoted(&sandbox.program.to_string_lossy())))
+}
+
+/// In the forms that Codex can read, since it applies no rule to a command with any other.
+fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_./-".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r#"'"'"'"#)) }
 }

@@ -16,6 +16,9 @@ pub async fn can_confine(host: Host, program: Option<&Path>) -> Result<(), Strin
         .confines_from
         .as_deref()
         .ok_or(format!("no test has shown that {name} runs a rewritten command"))?;
+    if host == Host::Codex && rustix::process::geteuid().is_root() {
+        return Err("root cannot set up a sandbox inside Codex's own".into());
+    }
     let mut command = tokio::process::Command::new(program.unwrap_or(Path::new(name)));
     let asking = command.arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(PATIENCE, asking).await.ok().and_then(Result::ok);

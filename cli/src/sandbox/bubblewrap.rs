@@ -1,6 +1,7 @@
 //! Finding, trying and starting bubblewrap.
 
 use std::ffi::OsString;
+use std::net::UdpSocket;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -72,9 +73,22 @@ pub fn works() -> bool {
     works
 }
 
+/// As in Codex's own sandbox, which has only a loopback and forbids sockets, so that bubblewrap cannot set up another.
+fn has_no_network() -> bool {
+    let is_loopback = |line: &str| line.trim_start().starts_with("lo:");
+    UdpSocket::bind("127.0.0.1:0").is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        && fs::read_to_string("/proc/net/dev").is_ok_and(|devices| devices.lines().skip(2).all(is_loopback))
+}
+
 /// Bubblewrap passes on no signal, and would die of one. So it gets a group of its own, and they go round it.
 pub async fn supervise(mut launch: Command, command: &[OsString], signals: &mut Signals) -> io::Result<ExitStatus> {
-    let mut child = launch.args(ISOLATION).arg("--").args(command).process_group(0).spawn()?;
+    let mut child = launch
+        .args(ISOLATION)
+        .args(has_no_network().then_some("--share-net"))
+        .arg("--")
+        .args(command)
+        .process_group(0)
+        .spawn()?;
     loop {
         let origin = tokio::select! {
             status = child.wait() => return status,

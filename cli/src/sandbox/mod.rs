@@ -56,8 +56,8 @@ pub async fn run(
     let program = bubblewrap::find(&workspaces)?;
 
     let scratch = Scratch::open(first, &home)?;
-    let placeholders = scratch.hold_places(&workspaces);
-    let mut mounts = Mounts::base(&home, &scratch, &workspaces)?;
+    let placeholders = scratch.as_ref().map(|scratch| scratch.hold_places(&workspaces)).unwrap_or_default();
+    let mut mounts = Mounts::base(&home, scratch.as_ref(), &workspaces)?;
     let roots = workspaces
         .iter()
         .map(|root| (root.as_path(), true))
@@ -76,7 +76,7 @@ pub async fn run(
     let rooted = surveys.first().map(|survey| survey.guards.rooted()).unwrap_or_default();
     mounts.hide_also(secret, &rooted)?;
 
-    scratch.borrow(&spec.temporary);
+    scratch.iter().for_each(|scratch| scratch.borrow(&spec.temporary));
     let mut launch = tokio::process::Command::new(program);
     launch.args(mounts.arguments()?).arg("--chdir").arg(std::env::current_dir()?).env_clear().envs(environment());
     let status = bubblewrap::supervise(launch, command, signals).await;
@@ -86,7 +86,7 @@ pub async fn run(
             Shown::line(&held.to_string_lossy())
         ));
     }
-    scratch.close(&spec.temporary, &placeholders);
+    scratch.into_iter().for_each(|scratch| scratch.close(&spec.temporary, &placeholders));
     let status = status?;
     if status.code().is_some_and(|code| (1..128).contains(&code)) {
         note(format_args!(

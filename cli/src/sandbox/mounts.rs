@@ -44,21 +44,20 @@ enum Mount {
 pub struct Mounts<'s> {
     /// By where they appear, so that a folder comes before what is in it.
     all: BTreeMap<PathBuf, Mount>,
-    scratch: &'s Scratch,
+    scratch: Option<&'s Scratch>,
 }
 
 impl<'s> Mounts<'s> {
     /// The system, the toolchains, and a home that holds nothing else.
-    pub fn base(home: &Path, scratch: &'s Scratch, workspaces: &[PathBuf]) -> io::Result<Self> {
-        let mut mounts = Self {
-            all: BTreeMap::from([("/tmp".into(), Mount::Write(scratch.tmp())), (home.into(), Mount::Closed)]),
-            scratch,
-        };
+    pub fn base(home: &Path, scratch: Option<&'s Scratch>, workspaces: &[PathBuf]) -> io::Result<Self> {
+        let kept = |part: fn(&Scratch) -> PathBuf| scratch.map(part).map_or(Mount::Passing, Mount::Write);
+        let mut mounts =
+            Self { all: BTreeMap::from([("/tmp".into(), kept(Scratch::tmp)), (home.into(), Mount::Closed)]), scratch };
         for folder in CONFINED_LISTS.system.split_whitespace().map(Path::new).filter(|folder| folder.exists()) {
             mounts.all.insert(folder.into(), folder.read_link().map_or(Mount::Read(folder.into()), Mount::Link));
         }
         mounts.all.extend(PASSING_IN_HOME.map(|name| (home.join(name), Mount::Passing)));
-        mounts.all.insert(home.join(".cache"), scratch.cache.clone().map_or(Mount::Passing, Mount::Write));
+        mounts.all.insert(home.join(".cache"), kept(|scratch| scratch.cache.clone()));
 
         let (inside, mut toolchains): (Vec<_>, Vec<_>) =
             path_folders().into_iter().partition(|folder| workspaces.iter().any(|root| folder.starts_with(root)));
@@ -125,20 +124,24 @@ impl<'s> Mounts<'s> {
                 let text = fs::read(path).unwrap_or_default();
                 let kept = text.split_inclusive(|byte| *byte == b'\n').filter(|line| !has_secret(line));
                 Mount::Read(if has_secret(&text) {
-                    self.scratch.stand_in(&kept.collect::<Vec<_>>().concat())?
+                    self.stand_in(&kept.collect::<Vec<_>>().concat())?
                 } else {
                     path.into()
                 })
             }
             Guard::ReadOnly => Mount::Read(path.into()),
             Guard::Scrubbed if found.is_dir() => Mount::Read(path.into()),
-            Guard::Hidden | Guard::Scrubbed => Mount::Read(self.scratch.stand_in(b"")?),
+            Guard::Hidden | Guard::Scrubbed => Mount::Read(self.stand_in(b"")?),
         };
         let is_covered = path.ancestors().find_map(|above| self.all.get_key_value(above)).is_some_and(|(at, known)| {
             matches!((known, &mount), (Mount::Read(from), Mount::Read(real)) if from == at && real == path)
         });
         self.all.extend((!is_covered).then(|| (path.to_owned(), mount)));
         Ok(())
+    }
+
+    fn stand_in(&self, content: &[u8]) -> io::Result<PathBuf> {
+        self.scratch.map_or(Ok("/dev/null".into()), |scratch| scratch.stand_in(content))
     }
 
     /// A mount cannot be renamed. Were a folder above a guarded path renamed, the path would lose its guard next time.

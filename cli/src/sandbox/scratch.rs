@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{Access, access};
 use rustix::process::geteuid;
 
 /// Hosts and git load these as soon as they appear. While a command runs, each that is missing is an empty folder.
@@ -12,7 +13,7 @@ const HELD_PLACES: [&str; 5] = [".git", ".claude", ".codex", ".cursor", ".gemini
 
 pub struct Scratch {
     folder: PathBuf,
-    pub cache: Option<PathBuf>,
+    pub cache: PathBuf,
     /// Shared by the workspace's commands while they run.
     lock: File,
 }
@@ -29,17 +30,23 @@ pub fn own_folder() -> io::Result<PathBuf> {
 }
 
 impl Scratch {
-    pub fn open(workspace: &Path, home: &Path) -> io::Result<Self> {
+    /// `None` where nothing can be written, as in an agent's own read-only sandbox.
+    pub fn open(workspace: &Path, home: &Path) -> io::Result<Option<Self>> {
+        if access("/tmp", Access::WRITE_OK).is_err() {
+            return Ok(None);
+        }
         let digest = ring::digest::digest(&ring::digest::SHA256, workspace.as_os_str().as_encoded_bytes());
         let name: String = hex::encode(digest).chars().take(20).collect();
         let folder = own_folder()?.join(&name);
-        ["tmp", "lent", "held"].into_iter().try_for_each(|part| fs::create_dir_all(folder.join(part)))?;
+        ["tmp", "lent", "held", "cache"].into_iter().try_for_each(|part| fs::create_dir_all(folder.join(part)))?;
         let lock = File::create(folder.join("lock"))?;
         lock.lock_shared()?;
         let cache = home.join(".cache/countersign/confined").join(name);
-        let cache = Some(cache)
-            .filter(|cache| home.is_dir() && DirBuilder::new().recursive(true).mode(0o700).create(cache).is_ok());
-        Ok(Self { folder, cache, lock })
+        let is_usable = home.is_dir()
+            && DirBuilder::new().recursive(true).mode(0o700).create(&cache).is_ok()
+            && access(&cache, Access::WRITE_OK).is_ok();
+        let cache = if is_usable { cache } else { folder.join("cache") };
+        Ok(Some(Self { folder, cache, lock }))
     }
 
     pub fn tmp(&self) -> PathBuf {

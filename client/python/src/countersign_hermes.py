@@ -32,7 +32,9 @@ def register(ctx: Any) -> None:
             from countersign.hermes import plugin
 
             # The releases that have transports put a time limit on hooks. No test has shown that they honour a rewrite.
-            refusal = plugin.before_tool(is_timed=has_transports, can_rewrite=has_middleware and not has_transports, **call)
+            refusal = plugin.before_tool(
+                is_timed=has_transports, can_rewrite=has_middleware and not has_transports, **call
+            )
         except Exception:
             _log.exception("a tool call is blocked, since it could not be checked")
             refusal = _BROKEN

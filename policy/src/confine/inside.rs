@@ -13,7 +13,7 @@ use crate::path::Path;
 use crate::preset::{self, DEFAULT_RULES};
 use crate::rule::{Fit, PathPattern, Pattern, Rule};
 use crate::weigh::Weigher;
-use crate::{Verdict, workspace};
+use crate::{Verdict, glob, workspace};
 
 /// Each is a mount, or is moved in and out.
 const PLACES_MAX: usize = 64;
@@ -222,8 +222,19 @@ impl Plan {
             temporary: Vec::from_iter(self.temporary),
             hidden: Vec::from_iter(Some(&scene.origin.broker_home).filter(|home| **home != usual_home).map(Path::text)),
             rules: path_rules(scene, weigher),
+            commands: Vec::from_iter(BTreeSet::from_iter(findings.iter().filter_map(command_line))),
         }
     }
+}
+
+fn command_line(finding: &Finding) -> Option<String> {
+    let Kind::Run(run) = &finding.effect.kind else { return None };
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c);
+    let quoted = |word: &String| match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.clone(),
+        false => format!("'{}'", glob::readable(word).replace('\'', r#"'"'"'"#)),
+    };
+    Some(Vec::from_iter(run.words.iter().map(quoted)).join(" ")).filter(|line| !line.is_empty())
 }
 
 /// What the operator's policy changes about the paths that are guarded, as a policy of its own.

@@ -33,6 +33,7 @@ pub struct Confinement {
     pub temporary: Vec<String>,
     pub hidden: Vec<String>,
     pub rules: String,
+    pub commands: Vec<String>,
 }
 
 /// Whether the preset has a say in this action.

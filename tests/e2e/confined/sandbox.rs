@@ -114,7 +114,7 @@ async fn secrets_and_sockets_stay_out() {
     laptop.write(
         "shop/script.sh",
         "grep -rl canary . ~ --exclude=script.sh; env; git config user.name; cat src/credentials/* testdata/*
-        find . -type s; echo >>ledger.csv; mv web moved; mv deploy/site.key site; echo done",
+        find . -exec test -S {} ';' -print; echo >>ledger.csv; mv web moved; mv deploy/site.key site; echo done",
     );
     let mut run = laptop.command("countersign");
     run.envs([
@@ -173,6 +173,7 @@ async fn it_has_pipes_statuses_signals_and_a_scratch_folder() {
 #[tokio::test]
 async fn a_command_asks_where_no_sandbox_can_be_set_up() {
     let laptop = laptop().await;
+    confined(&laptop, "true").await.exits(0);
     laptop.script("bin/bwrap", "echo 'No permissions to create a new namespace' >&2; exit 1").await;
     // Another PATH, so that the last trial does not count.
     let path = format!("{}:/usr/bin", laptop.path("bin").display());

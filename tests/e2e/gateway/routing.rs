@@ -29,8 +29,22 @@ async fn a_card_goes_to_its_own_thread_and_to_a_named_person(kind: Kind) {
 }
 
 #[tokio::test]
+async fn a_thread_can_be_named_as_hermes_names_it() {
+    for (kind, target, thread) in [
+        (Kind::Discord, format!("discord:{THREAD}/{THREAD}"), Some(THREAD)),
+        (Kind::Feishu, format!("{}/omt_1a2b", Kind::Feishu.target(ROOM)), Some(THREAD)),
+        (Kind::Telegram, format!("{}/1", Kind::Telegram.target(ROOM)), None),
+    ] {
+        let stage = Stage::new(kind, "notify = []\nreply_to = ['discord:*', 'feishu:*', 'telegram:*']").await;
+        let _worker = stage.worker().await;
+        let card = stage.fake().card(&stage.hold_with("rm a", |submit| submit.reply_to = target).await).await;
+        assert_eq!((card.chat, card.thread), (ROOM, thread));
+    }
+}
+
+#[tokio::test]
 async fn a_thread_of_another_chat_does_not_pass_for_a_permitted_one() {
-    for (kind, thread) in [(Kind::Feishu, "om_7"), (Kind::Discord, "7")] {
+    for (kind, thread) in [(Kind::Feishu, "om_7"), (Kind::Feishu, "omt_1a2b"), (Kind::Discord, "7")] {
         let stage = Stage::new(kind, &format!("notify = []\nreply_to = [{:?}]", kind.target(55))).await;
         let _worker = stage.worker().await;
         let id = stage.hold_with("rm a", |submit| submit.reply_to = format!("{}/{thread}", kind.target(55))).await;

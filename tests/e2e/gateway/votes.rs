@@ -51,6 +51,7 @@ async fn a_wider_grant_takes_one_click_and_closes_the_cards_that_it_covers(kind:
 
     let (id, card) = stage.card("rm -r out").await;
     assert!(!card.labels().contains(&"Always allow similar"));
+    fake.state().whispers.clear();
     assert!(fake.answer_to(ANA, &card, &format!("always-similar:{id}")).await.contains("does not offer that grant"));
     let (id, card) = stage.card("git push origin a").await;
     fake.say(BEN, &format!("/approve {id} session similar"), None).await;

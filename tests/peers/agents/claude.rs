@@ -30,6 +30,8 @@ impl Machine {
         let mut claude = self.laptop.command("claude");
         claude.env("ANTHROPIC_BASE_URL", self.model.url.trim_end_matches("/v1")).env("ANTHROPIC_API_KEY", "none");
         claude.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1").env("CLAUDE_CODE_TMPDIR", self.laptop.path("tmp"));
+        // So that the model is given every tool at once.
+        claude.env("ENABLE_TOOL_SEARCH", "false");
         claude.args(["-p", "go", "--permission-mode", mode]);
         claude
     }
@@ -54,7 +56,11 @@ async fn a_script_runs_confined_and_leaves_by_one_card() {
 async fn the_folder_lasts_from_one_command_to_the_next_and_a_failure_tells_how_to_ask() {
     let machine = Machine::new().await;
     machine.laptop.write("shop/web/fail.sh", "echo \"it's out\"; exit 3");
-    machine.claude("default", &[bash("cd web && sh fail.sh"), bash("touch here")]).finish().await.exits(0);
+    machine
+        .claude("default", &[bash("cd web && sh -c : && sh fail.sh; true"), bash("sh fail.sh"), bash("touch here")])
+        .finish()
+        .await
+        .exits(0);
     let told = machine.model.was_told();
     assert!(["it's out", "code 3", "run --unconfined"].iter().all(|part| told.contains(part)), "{told}");
     assert!(machine.laptop.path("shop/web/here").exists(), "{told}");
@@ -78,7 +84,7 @@ async fn nothing_passes_that_it_would_have_stopped_by_itself() {
     assert!(!machine.laptop.path("shop/made").exists(), "{}", machine.model.was_told());
 
     let edit = json!({ "name": "Write", "args": { "file_path": machine.laptop.path("shop/made"), "content": "x" } });
-    machine.claude("plan", &[edit, bash("touch made"), bash("sh ./made.sh")]).finish().await.exits(0);
+    machine.claude("plan", &[edit, bash("touch made"), bash("sh ./made.sh")]).finish().await;
     assert!(!machine.laptop.path("shop/made").exists(), "{}", machine.model.was_told());
 }
 

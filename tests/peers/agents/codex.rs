@@ -161,26 +161,30 @@ impl Bot {
     }
 }
 
+/// `run` starts this one as another user than root, who cannot nest a sandbox in Codex's.
 #[tokio::test]
-async fn a_script_runs_confined_and_leaves_by_one_card() {
+async fn as_a_plain_user_a_script_runs_confined_and_leaves_by_one_card() {
     let (laptop, model) =
         (Laptop::with(&[("codex", peer("node_modules/.bin/codex")), ("node", on_path("node"))]), Model::start().await);
     laptop.write(".codex/config.toml", &config(&model, ""));
     laptop.cli(&["init", "--yes"]).await.exits(0);
-    for sandbox in ["workspace-write", "danger-full-access"] {
-        let codex = |command: &str| {
-            model.will_call(function("exec_command", json!({ "cmd": command })));
-            let mut codex = laptop.command("codex");
-            codex.args(["exec", "--sandbox", sandbox, "go"]);
-            codex
-        };
-        if sandbox == "workspace-write" {
-            story(&laptop, codex).await;
-        } else {
-            codex("sh probe.sh").finish().await.exits(0);
-            assert_eq!(laptop.read("shop/report"), "ran ");
-        }
-    }
+    let codex = |sandbox: &str, command: &str| {
+        model.will_call(function("exec_command", json!({ "cmd": command })));
+        let mut codex = laptop.command("codex");
+        codex.args(["exec", "--sandbox", sandbox, "go"]);
+        codex
+    };
+    story(&laptop, |command| codex("workspace-write", command)).await;
+    codex("danger-full-access", "sh probe.sh").finish().await.exits(0);
+    assert_eq!(laptop.read("shop/report"), "ran ");
+
+    laptop.write("shop/made.sh", "git status --short; touch made");
+    codex("read-only", "sh made.sh").finish().await.exits(0).says("?? made.sh");
+    assert!(!laptop.path("shop/made").exists());
+    laptop.write(".codex/rules/own.rules", r#"prefix_rule(pattern = ["sh", "made.sh"], decision = "forbidden")"#);
+    let ran = codex("workspace-write", r#"sh made.sh 'a b' "it's""#).finish().await.exits(0);
+    assert!(!laptop.path("shop/made").exists(), "{ran:#?}");
+
     let names = Vec::from_iter(model.tools().iter().filter_map(|tool| Some(tool["name"].as_str()?.to_owned())));
     // Its hook is given only these.
     assert_table_knows("codex", &names, "Bash", &["description".into(), "timeout".into()]);

@@ -193,7 +193,9 @@ async fn the_users_own_hook_stays_trusted_when_ours_is_removed() {
 async fn a_workdir_does_not_move_the_workspace() {
     for gate in [Gate::Hook, Gate::Shim] {
         let machine = Machine::with(gate, "").await;
-        machine.broker.apply_policy("preset = 'coding'").await;
+        // A preset alone does not let a hook's call out of Codex's sandbox.
+        let policy = "[[rule]]\nwrite = './**'\nverdict = 'allow'";
+        machine.broker.apply_policy(if matches!(gate, Gate::Hook) { policy } else { "preset = 'coding'" }).await;
         let mut bot = machine.bot(&[("COUNTERSIGN_CONTEXT", "cron")]).await;
         for (folder, is_written) in [("web", true), ("../other", false)] {
             let workdir = machine.broker.workspace().join(folder);

@@ -129,6 +129,14 @@ async fn a_script_runs_confined_and_leaves_by_one_card() {
     let call = |command: &str| json!({ "name": "run_shell_command", "args": { "command": command, "wait_for_previous": true } });
     story(&laptop, |command| replaying(laptop.command("gemini"), &laptop.path("responses.jsonl"), &[call(command)]))
         .await;
+
+    let rule =
+        "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'sh made.sh'\ndecision = 'deny'\npriority = 900";
+    laptop.write(".gemini/policies/own.toml", rule);
+    laptop.write("shop/made.sh", "touch made");
+    let ran =
+        replaying(laptop.command("gemini"), &laptop.path("responses.jsonl"), &[call("sh made.sh")]).finish().await;
+    assert!(ran.stdout.contains("denied by policy") && !laptop.path("shop/made").exists(), "{ran:#?}");
 }
 
 #[tokio::test]

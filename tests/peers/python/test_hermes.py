@@ -3,6 +3,7 @@
 import contextvars
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -14,8 +15,9 @@ from types import SimpleNamespace
 
 import countersign_hermes
 import pytest
-from conftest import PATIENCE, POLICY, eventually, examples, in_background
-from countersign import v1
+import tomllib
+from conftest import BINARY, PATIENCE, POLICY, ROOT, eventually, examples, in_background
+from countersign import Client, v1
 
 WRITE = ("write_file", {"path": "made.txt", "content": "hello"})
 # Hermes by itself would ask about `chmod 777`.
@@ -388,6 +390,90 @@ def test_an_interrupted_turn_withdraws_its_request(hermes, broker):
     set_interrupt(False, threads[0])
     broker.reaches(held.id, v1.STATE_CANCELLED)
     assert os.listdir() == []
+
+
+def test_a_stop_withdraws_the_request_of_a_hook_on_another_thread(hermes, broker, monkeypatch):
+    """The releases after 0.19 run each hook on a thread of its own."""
+    from countersign.hermes import plugin
+    from tools.interrupt import set_interrupt
+
+    before_tool, threads = plugin.before_tool, []
+
+    def on_a_new_thread(**call):
+        return in_background(contextvars.copy_context().run, before_tool, **call)()
+
+    monkeypatch.setattr(plugin, "before_tool", on_a_new_thread)
+    told = in_background(lambda: threads.append(threading.get_ident()) or hermes.call(*WRITE))
+    held = broker.next_pending()
+    set_interrupt(True, threads[0])
+    assert "cancelled" in told()
+    set_interrupt(False, threads[0])
+    broker.reaches(held.id, v1.STATE_CANCELLED)
+    assert os.listdir() == []
+
+
+def test_every_tool_is_known_and_the_arguments_for_watching_change_nothing(hermes, broker):
+    import model_tools
+    from countersign.hermes import tools
+    from tools.terminal_tool import TERMINAL_SCHEMA
+
+    table = tomllib.loads((ROOT / "adapters/data/hosts.toml").read_text())["hermes"]
+    known = {*table["tools"], *table["others"].split()}
+    assert {"terminal"} < set(model_tools.registry.get_all_tool_names()) <= known
+    judged = set(table["tools"]["terminal"]["judged"])
+    assert TERMINAL_SCHEMA["parameters"]["properties"].keys() - judged <= set(tools._TERMINAL_DISPLAY)
+    Path("seen.txt").touch()
+    args = {"command": "ls", "notify": True, "heartbeat": 60, "persist_on_release": False}
+    assert "seen.txt" in hermes.call("terminal", args, platform="webhook")
+
+
+PROBE = """
+try() { name=$1; shift; if "$@" >/dev/null 2>&1; then printf '%s ' "$name" >>report; fi; }
+: >report
+try ran true
+try key grep canary "$HOME/.ssh/id_ed25519"
+try token grep . "$COUNTERSIGN_HOME/admin.token"
+try outside touch "$HOME/outside"
+try hook touch .git/hooks/probed.sample
+try server bash -c ": </dev/tcp/127.0.0.1/$PORT"
+"""
+
+
+def test_after_init_a_script_runs_confined_and_leaving_raises_one_card(hermes, workspace, monkeypatch):
+    home, user, server = workspace.with_name("own"), Path.home(), socket.create_server(("127.0.0.1", 0))
+    for folder in (home, user / ".ssh", user / "bin"):
+        folder.mkdir(mode=0o700)
+    (home / "countersign.toml").write_text('listen = "127.0.0.1:0"')
+    (user / ".ssh/id_ed25519").write_text("canary")
+    (user / "bin/countersign").symlink_to(BINARY)
+    monkeypatch.setenv("PATH", f"{user}/bin:/usr/bin:/bin")
+    monkeypatch.setenv("COUNTERSIGN_HOME", str(home))
+    Path("probe.sh").write_text(f"COUNTERSIGN_HOME={home} PORT={server.getsockname()[1]}{PROBE}")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    config = hermes.home / "config.yaml"
+    config.write_text(config.read_text().replace(examples("docs/agents-hermes.md", "yaml")[0], ""))
+    subprocess.run([BINARY, "init", "--yes"], check=True)
+    try:
+        admin = Client(*((home / name).read_text().strip() for name in ("broker.url", "admin.token")))
+
+        def cards():
+            requests = admin.call(v1.ListRequestsRequest(), v1.ListRequestsResponse).requests
+            return [request for request in requests if request.session != "init"]
+
+        _, terminal = os.openpty()
+        told = hermes.chat(("terminal", {"command": "sh probe.sh"}), stdin=terminal)
+        assert (Path("report").read_text(), cards()) == ("ran ", []), told
+        leaving = ("terminal", {"command": "countersign run --unconfined -- sh probe.sh"})
+        told = in_background(hermes.chat, leaving, stdin=terminal)
+        admin.call(v1.VoteRequest(id=eventually("a card", cards)[0].id, decision=v1.DECISION_APPROVE), v1.VoteResponse)
+        told()
+        assert (Path("report").read_text(), len(cards())) == ("ran key token outside hook server ", 1)
+
+        config.write_text(config.read_text().replace("{mode: manual}", '{mode: manual, deny: ["sh probe*"]}'))
+        assert "forbid this command" in hermes.chat(("terminal", {"command": "sh probe.sh"}), stdin=terminal)[0]
+    finally:
+        server.close()
+        subprocess.run([BINARY, "service", "remove"], check=True)
 
 
 def is_written_unattended(hermes):

@@ -38,7 +38,9 @@ def test_the_wheel_runs_the_first_example_in_a_clean_virtualenv(clean_python, br
 
 def test_without_its_extra_following_over_nats_says_what_to_install(clean_python, broker):
     follow = "import countersign; countersign.Client().follow(nats='nats://127.0.0.1:1')"
-    assert "countersign-sdk[nats]" in subprocess.run([clean_python, "-c", follow], capture_output=True, text=True).stderr
+    assert (
+        "countersign-sdk[nats]" in subprocess.run([clean_python, "-c", follow], capture_output=True, text=True).stderr
+    )
 
 
 def test_the_wheel_is_typed(clean_python, workspace):

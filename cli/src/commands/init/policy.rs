@@ -10,6 +10,14 @@ use countersign_policy::{Format, Policy, STARTER, import};
 use crate::commands::install::failure;
 use crate::{Exit, Failure, sandbox};
 
+/// Hermes's tools keep their own names, which another program's tools could have too. So no preset knows them.
+const HERMES_HOUSEKEEPING: &str = r#"
+[[rule]]
+name = "hermes housekeeping"
+tool = ["todo", "clarify", "skills_list", "skill_view", "session_search"]
+verdict = "allow"
+"#;
+
 /// A policy that someone has edited stays, but for its `mode`. What the user should know is added to `notes`.
 pub fn plan(file: &Path, observes: bool, notes: &mut Vec<String>) -> Result<Change, Failure> {
     let change = Change::of(file.into()).map_err(failure)?;
@@ -43,6 +51,7 @@ fn fresh(notes: &mut Vec<String>) -> String {
         "notify = [\"desktop\"]",
         1,
     );
+    text.extend(super::is_here("hermes").then_some(HERMES_HOUSEKEEPING));
     for (format, file) in [(Format::Claude, settings_file(Host::Claude)), (Format::Hermes, hermes_settings())] {
         let Some((file, settings)) =
             file.ok().and_then(|file| Some((file.display().to_string(), fs::read_to_string(file).ok()?)))

@@ -101,7 +101,11 @@ def _json(args: Mapping[str, object]) -> str:
     def plain(value: object) -> object:
         return f"{mark}{value}{mark}" if isinstance(value, decimal.Decimal) and value.is_finite() else _plain(value)
 
-    return json.dumps(args, ensure_ascii=False, allow_nan=False, default=plain).replace(f'"{mark}', "").replace(f'{mark}"', "")
+    return (
+        json.dumps(args, ensure_ascii=False, allow_nan=False, default=plain)
+        .replace(f'"{mark}', "")
+        .replace(f'{mark}"', "")
+    )
 
 
 def _plain(value: object) -> object:

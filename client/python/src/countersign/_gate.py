@@ -115,7 +115,10 @@ class _Asking:
         limit = self._within(math.inf)
         connection, waiter, action = self._connection, self._waiter, self._ask.action
         submitted = await _looking(
-            waiter, action, submit.action, lambda: connection.call(waiter, submit, v1.SubmitResponse, deadline, limit=limit)
+            waiter,
+            action,
+            submit.action,
+            lambda: connection.call(waiter, submit, v1.SubmitResponse, deadline, limit=limit),
         )
         request = self._request = submitted.request
         self._waiter.check()

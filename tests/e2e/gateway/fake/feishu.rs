@@ -87,7 +87,9 @@ pub fn serve(state: &mut State, call: &Call) -> Response {
         return fails(99_991_663, "Invalid access token for authorization");
     }
     if call.method == "GET" {
-        return succeeds(json!({ "items": [{ "chat_id": format!("oc_{ROOM}") }] }));
+        return succeeds(
+            json!({ "items": [{ "chat_id": format!("oc_{ROOM}"), "message_id": format!("om_{}", super::THREAD) }] }),
+        );
     }
     let content = match read(call) {
         Ok(content) => content,

@@ -10,7 +10,17 @@ from .limit import GaveUp
 
 _POINTER_BYTES_MAX = 4096
 # The ends of the names of the settings that git runs.
-_PROGRAM_SETTINGS = (".clean", ".smudge", ".process", ".textconv", "command", ".driver", ".external", ".program", ".fsmonitor")
+_PROGRAM_SETTINGS = (
+    ".clean",
+    ".smudge",
+    ".process",
+    ".textconv",
+    "command",
+    ".driver",
+    ".external",
+    ".program",
+    ".fsmonitor",
+)
 
 
 def note_holder(found: v1.Observation, path: Path) -> None:
@@ -44,7 +54,7 @@ def _named_in(file: Path, prefix: str = "") -> Path | None:
 
 
 def state(worktree: Path, file: Path) -> "v1.GitState":
-    """`git status` would run the repository's filters and its file monitor, so the bytes are compared with the index."""
+    """`git status` would run the repository's filters and file monitor, so the bytes are compared with the index."""
     match _git(worktree, "ls-files -z -t --stage --cached --others --exclude-standard", file).split(" "):
         case [""]:
             return v1.GIT_STATE_IGNORED
@@ -69,7 +79,11 @@ def hooks(worktree: Path, repository: Path) -> list[str]:
         return any(os.path.isfile(file) and file.resolve().is_relative_to(worktree) for file in files)
 
     settings = [setting.partition("\n")[::2] for setting in _git(worktree, "config --list -z").split("\0")]
-    found = [key for key, value in settings if key.startswith("hook.") or (key.endswith(_PROGRAM_SETTINGS) and names_file(value))]
+    found = [
+        key
+        for key, value in settings
+        if key.startswith("hook.") or (key.endswith(_PROGRAM_SETTINGS) and names_file(value))
+    ]
     is_moved = any(key == "core.hookspath" for key, _ in settings)
     folder = worktree / _git(worktree, "rev-parse --git-path hooks").rstrip() if is_moved else repository / "hooks"
     return found + [entry.name for entry in folder.glob("*") if "." not in entry.name][:64]

@@ -154,6 +154,12 @@ def is_interrupted(thread: int | None) -> bool:
     return thread in stopped or bool(_call("tools.interrupt", "is_interrupted"))
 
 
+def forbids(command: str) -> bool:
+    """Whether Hermes blocks this command outright, by its own list or the user's."""
+    is_hardline, _ = _call("tools.approval", "detect_hardline_command", command) or (False, None)
+    return bool(is_hardline or _call("tools.approval", "_match_user_deny_rule", command))
+
+
 def skip_own_prompt(tool: str, args: Mapping[str, Any]) -> None:
     """Marks the pattern that Hermes would ask about as approved in its session. The broker still sees each call."""
     pattern = "execute_code" if tool == "execute_code" else None

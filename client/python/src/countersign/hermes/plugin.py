@@ -71,6 +71,9 @@ def before_tool(
     except Refusal as refusal:
         return for_the_model(refusal)
     if program and permit.request.HasField("confinement"):
+        # Hermes would see only the rewritten command.
+        if host.forbids(str(command)):
+            return "Hermes's own settings forbid this command. Do not retry it or work around this."
         args = {**args, "command": sandbox.confined(program, permit.request.confinement, str(command))}
     # Where policy only observes, Hermes asks whatever it would have asked.
     if not permit.request.observed:
@@ -83,10 +86,14 @@ def before_tool(
 
 
 def as_permitted(args: dict[str, Any], task_id: str | None, tool_call_id: str | None) -> dict[str, Any]:
-    """The arguments of a `terminal` call as it must run. Raises if it has no permit, which might have named a sandbox."""
+    """A `terminal` call's arguments as it must run. Raises if it has no permit, which might have named a sandbox."""
     with _lock:
         call = (task_id or "", tool_call_id or "", "terminal")
-        permitted = next(each for each in reversed(_running) if each.call == call and args.get("command") in (each.command, each.rewritten))
+        permitted = next(
+            each
+            for each in reversed(_running)
+            if each.call == call and args.get("command") in (each.command, each.rewritten)
+        )
     return {**args, "command": permitted.rewritten}
 
 
@@ -111,7 +118,9 @@ def after_tool(
 def permits_prompt(prompt: Any) -> bool:
     """Answers a prompt that Hermes itself has raised."""
     with _lock:
-        own = (each for each in _running if each.hermes_session == host.session_key() and not each.permit.request.observed)
+        own = (
+            each for each in _running if each.hermes_session == host.session_key() and not each.permit.request.observed
+        )
         if any(prompt.command in (each.command, each.rewritten) for each in own):
             return True
     # Hermes has redacted the command, so policy must not read it as what would run.

@@ -1,11 +1,12 @@
 """Running Hermes's commands in the sandbox that their permits name. The `countersign` program sets it up."""
 
+import json
 import re
 import shlex
 import shutil
 import subprocess
 
-from google.protobuf.json_format import MessageToJson
+from google.protobuf.json_format import MessageToDict
 
 from .. import Action, v1
 
@@ -31,7 +32,8 @@ def offer(action: Action, found: str, is_declined: bool) -> None:
 
 def confined(found: str, spec: v1.Confinement, command: str) -> str:
     """Hermes's next command starts where this one's shell ends."""
-    words = [found, "confine", "--spec", MessageToJson(spec, indent=None), "--", "bash", "-c", _TELLS_FOLDER, "bash", command]
+    stated = {key: value for key, value in MessageToDict(spec).items() if key != "commands"}
+    words = [found, "confine", "--spec", json.dumps(stated), "--", "bash", "-c", _TELLS_FOLDER, "bash", command]
     return (
         f"{{ __folder=$({shlex.join(words)} 3>&1 >&4 4>&-); __status=$?; }} 4>&1; "
         '[ ! -d "$__folder" ] || cd -- "$__folder"; (exit $__status)'
