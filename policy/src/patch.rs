@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use crate::effect::Access;
+use crate::effect::{Access, Replacer};
 
 pub(crate) struct Change {
     pub access: Access,
     pub path: String,
+    pub replaces: Option<Replacer>,
     /// The line that names the file.
     pub span: Range<usize>,
 }
@@ -37,6 +38,16 @@ impl Reading {
     }
 }
 
+/// Whether this header leaves nothing of a file that is already there.
+fn replacer(header: &str) -> Option<Replacer> {
+    let header = header.strip_prefix("***")?.trim_start().get(..4)?.to_ascii_lowercase();
+    match header.as_str() {
+        "add " => Some(Replacer::Editor),
+        "move" => Some(Replacer::Command),
+        _ => None,
+    }
+}
+
 const CODEX_HEADERS: [(&str, Access); 4] = [
     ("add file:", Access::Write),
     ("update file:", Access::Write),
@@ -63,8 +74,10 @@ pub(crate) fn read(text: &str) -> Reading {
         let span = end..end + raw.trim_end().len();
         end += raw.len();
         let line = raw.trim().trim_start_matches('\u{feff}');
-        let mut add =
-            |access, path: &str| reading.changes.push(Change { access, path: path.to_owned(), span: span.clone() });
+        let mut add = |access, path: &str| {
+            let replaces = replacer(line).filter(|_| access == Access::Write);
+            reading.changes.push(Change { access, path: path.to_owned(), replaces, span: span.clone() });
+        };
         let next = lines.peek().map_or("", |next| next.trim());
         let mut doubt = None;
         if let Some(header) = line.strip_prefix("***").map(str::trim_start) {

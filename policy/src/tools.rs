@@ -182,6 +182,7 @@ impl Found<'_> {
         for glob in globs.flat_map(str::split_whitespace) {
             if glob.contains('{') { filter.glob(glob) } else { glob.split(',').for_each(|glob| filter.glob(glob)) }
         }
+        filter.skip_folders(".git");
         action.text("type").into_iter().for_each(|name| filter.file_type(name));
         filter.finish()
     }
@@ -192,7 +193,9 @@ impl Found<'_> {
         for change in reading.changes.into_iter().take(FILES_MAX) {
             let first = self.effects.len();
             self.file(change.access, &change.path);
-            self.effects.iter_mut().skip(first).for_each(|effect| effect.span = change.span.clone());
+            for effect in self.effects.iter_mut().skip(first) {
+                (effect.span, effect.manner.replaces) = (change.span.clone(), change.replaces);
+            }
         }
         reading.doubt.or(too_many).into_iter().for_each(|doubt| self.push(Kind::Opaque(doubt)));
     }

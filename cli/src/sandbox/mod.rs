@@ -82,7 +82,7 @@ pub async fn run(
     let status = bubblewrap::supervise(launch, command, signals).await;
     for held in surveys.iter().flat_map(Survey::hold_back_new) {
         note(format_args!(
-            "countersign: a confined command may not create this, so it is renamed: {}",
+            "countersign: this appeared while a confined command ran, which may not create it. So it is renamed: {}",
             Shown::line(&held.to_string_lossy())
         ));
     }

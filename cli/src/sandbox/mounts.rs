@@ -29,6 +29,8 @@ const TOOLCHAIN_VARIABLES: [(&str, &[&str]); 11] = [
     ("JAVA_HOME", &[""]),
     ("MISE_DATA_DIR", &[""]),
 ];
+const TOOLCHAIN_PARTS: &str =
+    "bin conf go.env include lib lib64 libexec pkg pyvenv.cfg release share src VERSION versions";
 const SETTINGS_BYTES_MAX: u64 = 1 << 20;
 
 enum Mount {
@@ -51,8 +53,14 @@ impl<'s> Mounts<'s> {
     /// The system, the toolchains, and a home that holds nothing else.
     pub fn base(home: &Path, scratch: Option<&'s Scratch>, workspaces: &[PathBuf]) -> io::Result<Self> {
         let kept = |part: fn(&Scratch) -> PathBuf| scratch.map(part).map_or(Mount::Passing, Mount::Write);
-        let mut mounts =
-            Self { all: BTreeMap::from([("/tmp".into(), kept(Scratch::tmp)), (home.into(), Mount::Closed)]), scratch };
+        let mut mounts = Self {
+            all: BTreeMap::from([
+                ("/tmp".into(), kept(Scratch::tmp)),
+                ("/var/tmp".into(), Mount::Passing),
+                (home.into(), Mount::Closed),
+            ]),
+            scratch,
+        };
         for folder in CONFINED_LISTS.system.split_whitespace().map(Path::new).filter(|folder| folder.exists()) {
             mounts.all.insert(folder.into(), folder.read_link().map_or(Mount::Read(folder.into()), Mount::Link));
         }
@@ -66,7 +74,11 @@ impl<'s> Mounts<'s> {
                 && ["lib", "pyvenv.cfg", "versions"].iter().any(|name| folder.join(name).exists())
         };
         let around = Vec::from_iter(
-            toolchains.iter().filter_map(|folder| Some(folder.parent().filter(is_toolchain)?.to_owned())),
+            toolchains.iter().filter_map(|folder| folder.parent().filter(is_toolchain)).flat_map(|root| {
+                // In the home it may as well be a folder of dotfiles.
+                let parts = if root.starts_with(home) { TOOLCHAIN_PARTS } else { "" };
+                parts.split(' ').map(move |part| root.join(part))
+            }),
         );
         let stated = TOOLCHAIN_VARIABLES
             .iter()

@@ -1,5 +1,6 @@
 //! What a workspace's sandboxes keep between commands: a `/tmp` and a cache, which nothing outside ever runs.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -7,6 +8,8 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, access};
 use rustix::process::geteuid;
+
+use super::bubblewrap::path_folders;
 
 /// Hosts and git load these as soon as they appear. While a command runs, each that is missing is an empty folder.
 const HELD_PLACES: [&str; 5] = [".git", ".claude", ".codex", ".cursor", ".gemini"];
@@ -66,13 +69,19 @@ impl Scratch {
 
     /// Answers each place, with the mark which says that a command has made it.
     pub fn hold_places(&self, workspaces: &[PathBuf]) -> Vec<(PathBuf, PathBuf)> {
-        let places = workspaces.iter().flat_map(|root| HELD_PLACES.map(|name| root.join(name)));
+        let mut places =
+            BTreeSet::from_iter(workspaces.iter().flat_map(|root| HELD_PLACES.map(|name| root.join(name))));
+        // So is a folder of the PATH, where a program could be planted.
+        let is_inside = |folder: &&Path| workspaces.iter().any(|root| folder.starts_with(root));
+        for folder in path_folders() {
+            places.extend(folder.ancestors().filter(is_inside).map(Path::to_owned));
+        }
         let hold = |place: PathBuf| {
             let mark = self.folder.join(format!("held/{:08x}", crc32fast::hash(place.as_os_str().as_encoded_bytes())));
             let _stays_if_unmarked = fs::create_dir(&place).and_then(|()| File::create(&mark));
             (place, mark)
         };
-        places.map(hold).collect()
+        places.into_iter().map(hold).collect()
     }
 
     /// For each name: the real entry, the sandbox's, and the mark which says that the two are one file.
@@ -110,7 +119,7 @@ impl Scratch {
                 Err(_) => fs::remove_file(mark).and_then(|()| fs::remove_file(real)),
             };
         }
-        for (place, mark) in held.iter().filter(|_| is_last) {
+        for (place, mark) in held.iter().rev().filter(|_| is_last) {
             let _someone_has_filled_it = fs::remove_file(mark).and_then(|()| fs::remove_dir(place));
         }
     }

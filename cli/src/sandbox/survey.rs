@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use countersign_client::observe;
+use countersign_client::v1::{GitState, Look};
 use countersign_policy::{Guard, Guards};
 
 const ENTRIES_MAX: usize = 2_000_000;
@@ -34,6 +36,19 @@ fn changed(folder: &Path) -> Option<(i64, i64)> {
     folder.symlink_metadata().ok().map(|found| (found.ctime(), found.ctime_nsec()))
 }
 
+/// Whether git's index, which no confined command can write, has this file or all in this folder as it is.
+fn is_committed(path: &Path, checkout: &Path) -> bool {
+    if path.is_symlink() {
+        return false;
+    } else if let Ok(entries) = path.read_dir() {
+        return entries.flatten().all(|entry| is_committed(&entry.path(), checkout));
+    }
+    let look = Look { path: path.to_string_lossy().into_owned(), git: true, ..Look::default() };
+    observe(&[look], || true)
+        .iter()
+        .all(|found| found.git() == GitState::Saved && Path::new(&found.worktree) == checkout)
+}
+
 impl Survey {
     /// `workspaces` that lie in `root` have surveys of their own.
     pub fn of(root: &Path, guards: Guards, workspaces: &[PathBuf]) -> io::Result<Self> {
@@ -53,6 +68,12 @@ impl Survey {
                 Some(path)
             };
             if let Some(real) = real {
+                // Git's history shows it anyway, and `git status` would report it as changed.
+                let is_public = guard == Guard::Hidden
+                    && real.is_file()
+                    && !survey.guards.is_withheld(&real.to_string_lossy())
+                    && is_committed(&real, root);
+                let guard = if is_public { Guard::ReadOnly } else { guard };
                 survey.guarded.entry(real).and_modify(|known| *known = guard.max(*known)).or_insert(guard);
             }
         }
@@ -144,6 +165,8 @@ impl Survey {
         let is_loaded = |path: &PathBuf| {
             !path.iter().any(|name| name == ".git") && self.guards.is_loaded_unasked(&path.to_string_lossy())
         };
+        // A checkout outside may have brought it.
+        let is_foreign = |path: &PathBuf| !is_committed(path, &self.root);
         let rename = |path: PathBuf| {
             let name = path.file_name()?.to_string_lossy().into_owned();
             let held = (1..)
@@ -151,6 +174,6 @@ impl Survey {
                 .find(|held| held.symlink_metadata().is_err())?;
             fs::rename(&path, &held).ok().map(|()| held)
         };
-        found.guarded.into_keys().filter(is_new).filter(is_loaded).filter_map(rename).collect()
+        found.guarded.into_keys().filter(is_new).filter(is_loaded).filter(is_foreign).filter_map(rename).collect()
     }
 }

@@ -12,6 +12,10 @@ use super::links::resolve;
 const PROGRAM_SETTINGS: [&str; 9] =
     [".clean", ".smudge", ".process", ".textconv", "command", ".driver", ".external", ".program", ".fsmonitor"];
 
+/// These find code in the folder that they start in.
+const LOADERS: &str = "bun bundle cargo deno go just make mise node npm npx perl php pnpm poetry python ruby uv yarn";
+const HOOKS_MAX: usize = 64;
+
 pub enum Holder {
     Checkout { worktree: PathBuf, repository: PathBuf },
     Bare,
@@ -75,25 +79,33 @@ pub fn state(worktree: &Path, file: &Path) -> Option<GitState> {
 }
 
 pub fn hooks(worktree: &Path, repository: &Path) -> Option<Vec<String>> {
-    let settings = git(worktree, "config --list -z", None)?;
-    let settings = Vec::from_iter(settings.split('\0').filter_map(|setting| setting.split_once('\n')));
-    let is_program = |key: &str| PROGRAM_SETTINGS.iter().any(|end| key.ends_with(end));
-    let names_file = |value: &str| {
-        value
-            .split([' ', '"', '\''])
-            .any(|word| worktree.join(word).is_file() && resolve(&worktree.join(word)).starts_with(worktree))
+    let listed = git(worktree, "config --list -z --show-origin", None)?;
+    let listed = Vec::from_iter(listed.split('\0'));
+    let is_in_checkout = |file: &str| {
+        let file = resolve(&worktree.join(file));
+        file.is_file() && file.starts_with(worktree) && !file.starts_with(repository)
     };
-    let runs_file =
-        settings.iter().filter(|(key, value)| key.starts_with("hook.") || (is_program(key) && names_file(value)));
-    let mut hooks: Vec<String> = runs_file.map(|(key, _)| (*key).to_owned()).collect();
-    let folder = match settings.iter().any(|(key, _)| *key == "core.hookspath") {
+    let loads_code = |word: &str| {
+        let name =
+            word.rsplit('/').next().unwrap_or_default().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        LOADERS.split(' ').any(|known| known == name) || is_in_checkout(word)
+    };
+    let (mut hooks, mut is_moved) = (Vec::new(), false);
+    for [origin, setting] in listed.as_chunks().0 {
+        let (key, value) = setting.split_once('\n').unwrap_or((setting, ""));
+        let is_program = PROGRAM_SETTINGS.iter().any(|end| key.ends_with(end));
+        let runs_code = key.starts_with("hook.") || (is_program && value.split([' ', '"', '\'']).any(loads_code));
+        hooks.extend((runs_code || origin.strip_prefix("file:").is_some_and(is_in_checkout)).then(|| key.to_owned()));
+        is_moved |= key == "core.hookspath";
+    }
+    let folder = match is_moved {
         true => worktree.join(git(worktree, "rev-parse --git-path hooks", None)?.trim_end()),
         false => repository.join("hooks"),
     };
     let names =
         folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    hooks.extend(names.filter(|name| !name.contains('.')).take(64));
-    Some(hooks)
+    hooks.extend(names.filter(|name| !name.contains('.')).take(HOOKS_MAX + 1));
+    (hooks.len() <= HOOKS_MAX).then_some(hooks)
 }
 
 pub fn holds_repository(worktree: &Path, repository: &Path) -> Option<bool> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::budget::Budget;
-use crate::disk::{MAY_HOLD_SECRETS, OFTEN_PLAIN, is_sample};
+use crate::disk::{MAY_HOLD_SECRETS, OFTEN_PLAIN, is_sample, may_hold_secret};
 use crate::effect::{Access, Kind};
 use crate::file::File;
 use crate::path::{Origin, Path};
@@ -84,11 +84,16 @@ impl Guards {
         let is_often_plain = path.names.last().is_some_and(|name| OFTEN_PLAIN.contains(&name.as_str()));
         if self.restricts(&self.own, Access::Read, &path, &self.origin) || (is_credential && !is_often_plain) {
             Some(Guard::Hidden)
-        } else if is_credential || MAY_HOLD_SECRETS.iter().any(|pattern| pattern.covers(&path, &self.origin)) {
+        } else if is_credential || may_hold_secret(&path, &self.origin) {
             Some(Guard::Scrubbed)
         } else {
             (self.is_protected(&path) && !below.iter().any(|name| is_sample(name))).then_some(Guard::ReadOnly)
         }
+    }
+
+    /// Whether the operator's own rules hide it, and not only its name.
+    pub fn is_withheld(&self, path: &str) -> bool {
+        self.restricts(&self.own, Access::Read, &Path::default().join(path), &self.origin)
     }
 
     /// Whether a new file here would be run or obeyed. Keys and `.env` files, which builds and tests make, are only data.

@@ -6,6 +6,7 @@ use crate::effect::{Kind, Run, Standing};
 use crate::ground::{Ground, Source};
 use crate::judge::{Finding, Scene};
 use crate::path::Path;
+use crate::similar::is_interpreter;
 use crate::weigh::Weigher;
 use crate::{Verdict, preset, workspace};
 
@@ -19,16 +20,24 @@ const OWN_HOOKS: [(&str, &str); 3] = [
 ];
 
 pub(super) fn hold_project_code(scene: &Scene, weigher: &mut Weigher, findings: &mut [Finding]) {
-    let by_preset = weigher.interner.lists_where(|ground| ground.source == Source::Preset);
+    // A rule that allows `make` was not written for a Makefile that ran confined. Only a grant lets that out.
+    let is_allowance = weigher.interner.lists_where(|ground| matches!(ground.source, Source::Preset | Source::Rule));
     for finding in
-        findings.iter_mut().filter(|one| one.verdict == Verdict::Allow && by_preset.get(one.grounds) == Some(&true))
+        findings.iter_mut().filter(|one| one.verdict == Verdict::Allow && is_allowance.get(one.grounds) == Some(&true))
     {
         let Kind::Run(run) = &finding.effect.kind else { continue };
         let develops = matches!(run.standing, Standing::Develops(_));
+        let is_writable =
+            |file: &Path| scene.workspace.root_of(file).is_some() || workspace::temporary_entry(file).is_some();
+        let is_own_program = run.location.as_ref().is_some_and(is_writable);
         let why = match run.name() {
             "git" => run.places.iter().find_map(|place| git(scene, run, place)),
             "gh" if develops => run.places.iter().find_map(|place| git(scene, run, place)),
-            _ => (develops || LISTS.is_steered(run)).then_some("it would run the project's code outside the sandbox"),
+            name => (develops
+                || LISTS.is_steered(run)
+                || is_own_program
+                || is_interpreter(name) && run.standing != Standing::Understood)
+                .then_some("it would run the project's code outside the sandbox"),
         };
         if let Some(why) = why {
             let ground = Ground::built_in(Source::Nothing, preset::UNMATCHED, Some(why));

@@ -27,6 +27,10 @@ pub(crate) const OFTEN_PLAIN: [&str; 6] =
 /// The keys and certificates in these are samples, or are other people's and public.
 const NOT_OURS: [&str; 5] = ["testdata", "fixtures", "__fixtures__", "node_modules", "site-packages"];
 
+pub(crate) fn may_hold_secret(file: &Path, origin: &Origin) -> bool {
+    MAY_HOLD_SECRETS.iter().any(|pattern| pattern.covers(file, origin))
+}
+
 pub(crate) fn is_sample(folder: &str) -> bool {
     NOT_OURS.contains(&folder)
 }
@@ -87,13 +91,10 @@ impl Follower<'_> {
                 settings.map(|kind| (kind, Manner { is_resolved: true, is_git_settings: true, ..Manner::default() })),
             );
         }
-        if access == Access::Read
-            && path.is_certain()
-            && MAY_HOLD_SECRETS.iter().any(|pattern| pattern.covers(path, self.origin))
-        {
-            manner.holds_secret = self.has_secret(path) == Some(true);
-        }
         let (folder, rest) = path.split_at_hole();
+        if access == Access::Read && rest.is_empty() && may_hold_secret(&folder, self.origin) {
+            manner.holds_secret = self.has_secret(&folder) == Some(true);
+        }
         let real = if manner.is_resolved { None } else { self.disk.resolve(path) };
         if !manner.is_resolved && self.disk.at(&folder).is_some_and(|found| found.gave_up) {
             self.opaque(GAVE_UP);
@@ -134,6 +135,18 @@ impl Follower<'_> {
         };
         let may_be_flag = wild == 1 && rest.first().is_some_and(|name| name.starts_with(glob::is_hole));
         sought.extend(may_be_flag.then(|| "-*".to_owned()));
+        // The asker's walk leaves `.git` out. Only its settings can hold a secret by name.
+        let enters_git = opens_tree
+            && rest.is_empty()
+            && !search.skips_hidden
+            && search.only.is_empty()
+            && !search.skip_folders.iter().any(|name| name == ".git");
+        if enters_git && self.disk.at(&folder).is_some_and(|found| found.worktree == folder.text()) {
+            let direct = Manner { is_resolved: true, is_searched: true, ..Manner::default() };
+            let settings = folder.join(".git/config");
+            self.found
+                .extend((self.has_secret(&settings) == Some(true)).then_some((Kind::File(access, settings), direct)));
+        }
         let Some(seen) = self.disk.ask(&folder, Question::Search(&search, &sought)) else { return };
         if seen.gave_up {
             return self.opaque(GAVE_UP);

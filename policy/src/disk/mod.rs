@@ -6,7 +6,7 @@ mod search;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
-pub(crate) use follow::{MAY_HOLD_SECRETS, OFTEN_PLAIN, follow, is_sample};
+pub(crate) use follow::{MAY_HOLD_SECRETS, OFTEN_PLAIN, follow, is_sample, may_hold_secret};
 pub(crate) use search::{Filter, Sought};
 
 use crate::glob;

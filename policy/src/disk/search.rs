@@ -33,6 +33,7 @@ impl Sought {
         let patterns = rules.filter(|rule| rule.verdict != Verdict::Allow).flat_map(|rule| &rule.patterns);
         let mut ends: BTreeSet<String> = patterns
             .filter_map(|pattern| if let Pattern::Read(pattern) = pattern { Some(pattern.end()) } else { None })
+            .chain(super::MAY_HOLD_SECRETS.iter().map(|pattern| pattern.end()))
             .collect();
         Sought { is_complete: !ends.remove(""), patterns: Vec::from_iter(ends) }
     }

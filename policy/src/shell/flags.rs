@@ -236,7 +236,9 @@ impl<'a> Reading<'a> {
                 (fits, "this use of it is not known to be read-only")
             }
             Role::Task => (tasks::is_routine(value), "its task is not known to only build, test or format"),
-            Role::Argument => (!value.contains(":::") && !glob::is_unknown(value), "it may start another task"),
+            Role::Argument => (tasks::is_plain_argument(value), "it may start another task, or publish"),
+            Role::Test => (tasks::is_no_other_script(value), "it would run a script that is not named like a test"),
+            Role::Github => (is_on_github(value), "it would look up another host than GitHub"),
             Role::Fields => (fields::are_harmless(value), "it may print an environment or programs' arguments"),
             Role::Branch => (is_branch(value), "it may discard changes to a file"),
             Role::Ref => (!value.contains([':', '+']) && !glob::is_unknown(value), "it may overwrite a branch"),
@@ -254,6 +256,13 @@ impl<'a> Reading<'a> {
             self.doubt(|| why.to_owned());
         }
     }
+}
+
+/// `gh` takes a host from a URL, or from `HOST/OWNER/NAME`.
+fn is_on_github(value: &str) -> bool {
+    let names = Vec::from_iter(value.split_once("://").map_or(value, |(_, rest)| rest).split('/'));
+    let names_host = value.contains("://") || (names.len() == 3 && names.first().is_some_and(|top| top.contains('.')));
+    !names_host || value.contains(' ') || names.first() == Some(&"github.com")
 }
 
 impl Flag {

@@ -25,6 +25,7 @@ use lex::{Lexer, NotUnderstood};
 use state::{Flow, State, Stream};
 use syntax::Command;
 
+pub(crate) use self::tasks::words_of;
 use crate::effect::{Access, Cause, Effect, Kind, Manner, Replacer};
 use crate::floor;
 use crate::path::{Origin, Path};

@@ -17,8 +17,11 @@ impl Walker<'_> {
     pub(super) fn operands(&mut self, form: &Form, reading: &Reading, state: &State, input: &Stream) -> Stream {
         let mut files = Vec::new();
         let read = Manner { search: Some(search(form, reading).into()), ..Manner::default() };
-        // Of git's commands only `grep` prints from files that were not changed.
-        let revision = if form.searches == Searches::All { Manner::default() } else { read.clone() };
+        // Of git's commands only `grep` prints from files that were not changed, and `diff` with a path outside.
+        let is_outside = |(_, path): &(&Role, &str)| path.starts_with('/') || path.starts_with("../");
+        let compares_files =
+            reading.has(Switch::Tree) || (reading.operands.len() == 2 && reading.operands.iter().any(is_outside));
+        let revision = if form.searches == Searches::All && !compares_files { Manner::default() } else { read.clone() };
         let manner = |role: &Role| if *role == Role::Revision { revision.clone() } else { read.clone() };
         for (role, value) in &reading.values {
             self.argument(role, value, reading, false, manner(role), state);
@@ -148,7 +151,11 @@ impl Walker<'_> {
                 break;
             }
             let tree = reading.has(Switch::Tree) || **role != Role::Copy;
-            self.touch(Access::Read, source, tree, state);
+            // What is in it could be read under its new name, where the disk has nothing to look at yet.
+            let search = tree.then(|| {
+                Search { follows_links: true, skip_folders: vec!["node_modules".into()], ..Search::default() }.into()
+            });
+            self.touch_as(Access::Read, source, tree, Manner { search, ..Manner::default() }, state);
             match role {
                 Role::Move => self.touch(Access::Move, source, true, state),
                 // Whoever has the link can write through it, and a symbolic one is read from where it lies.
@@ -189,7 +196,8 @@ impl Walker<'_> {
         };
         let reading = patch::read(text);
         for change in reading.changes {
-            self.touch(change.access, &change.path, false, state);
+            let manner = Manner { replaces: change.replaces, ..Manner::default() };
+            self.touch_as(change.access, &change.path, false, manner, state);
         }
         match reading.doubt.is_some() || glob::has_hole(text) {
             true => Standing::Unknown("its patch cannot be read".to_owned()),

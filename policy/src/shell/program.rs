@@ -249,7 +249,12 @@ impl Walker<'_> {
     /// Every argument of a program that is not understood may be a path, which the floor has to see.
     fn mentions(&mut self, words: &[String], state: &State) {
         for word in words.iter().filter(|word| !glob::is_unknown(word)) {
-            let value = word.rsplit('=').next().unwrap_or_default().trim_start_matches('@');
+            // As in `-F.env`.
+            let attached = word
+                .strip_prefix('-')
+                .and_then(|flag| flag.get(1..))
+                .filter(|rest| !word.starts_with("--") && rest.contains(['.', '/']));
+            let value = attached.unwrap_or(word).rsplit('=').next().unwrap_or_default().trim_start_matches('@');
             if !value.starts_with('-') && !value.is_empty() {
                 self.touch(Access::Mention, value, false, state);
             }

@@ -52,6 +52,10 @@ pub(super) enum Role {
     Task,
     /// Text for a task, which starts no other task.
     Argument,
+    /// Text for a test runner, which names no script but a test.
+    Test,
+    /// Text for `gh`, which names no other host than GitHub.
+    Github,
     /// A template or a list of columns that selects nothing secret.
     Fields,
     /// A name to look up.

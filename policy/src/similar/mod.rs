@@ -234,7 +234,8 @@ impl Finder<'_, '_> {
             return is_prose.then_some(());
         }
         for path in [path].into_iter().chain(&self.scene.disk.resolve(path)) {
-            (!self.weigher.restricts_reading(path, self.budget).ok()?).then_some(())?;
+            let is_restricted = self.weigher.restricts_reading(path, self.budget).ok()?;
+            (!is_restricted && !crate::disk::may_hold_secret(path, self.scene.origin)).then_some(())?;
         }
         Some(())
     }

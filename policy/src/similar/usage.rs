@@ -9,7 +9,8 @@ use crate::effect::{FirstOperand, Run, Standing};
 use crate::glob;
 
 const WORDS_MAX: usize = 5;
-const DOMAINS: &str = "com org net io dev app ai co cloud internal local test example invalid";
+const DOMAINS: &str = "com org net io dev app ai co cloud internal local test example invalid gov edu biz xyz tech \
+                       site online lan corp au br ca ch cn de es eu fi fr it jp kr me nl no ru se tv uk us";
 
 #[expect(clippy::expect_used, reason = "the data is compiled in, and every test of a grant loads it")]
 static LISTS: LazyLock<Lists> =
@@ -38,6 +39,7 @@ struct Git {
 #[serde(deny_unknown_fields)]
 struct Words {
     grave: List,
+    consoles: List,
     credentials: List,
     code: List,
     bold: List,
@@ -57,10 +59,7 @@ impl List {
 
     /// Whether it has any part of `db:drop`, `delete-bucket` or `dropTable`.
     fn has_part_of(&self, word: &str) -> bool {
-        let spaced =
-            word.chars().flat_map(|c| [c.is_uppercase().then_some('-'), Some(c.to_ascii_lowercase())]).flatten();
-        self.has(&word.to_ascii_lowercase())
-            || String::from_iter(spaced).split([':', '-', '_']).any(|part| self.has(part))
+        self.has(&word.to_ascii_lowercase()) || crate::shell::words_of(word).iter().any(|part| self.has(part))
     }
 
     /// How many of these first words an entry names.
@@ -262,7 +261,7 @@ impl Usage {
         mut depth: usize,
         script: &dyn Fn(&str) -> Option<String>,
     ) -> Option<()> {
-        let is_known = depth < WORDS_MAX;
+        let (is_known, needs_subcommand) = (depth < WORDS_MAX, (1..WORDS_MAX).contains(&depth));
         let (mut flag, mut named) = (None::<String>, 0);
         for (at, word) in arguments.iter().enumerate() {
             let after = flag.take();
@@ -297,7 +296,7 @@ impl Usage {
                     || !is_word(word)
                     || at + 1 == arguments.len())
                 .then_some(())?;
-            } else if !is_known && may_start_a_command(word) && at + 1 < arguments.len() {
+            } else if (!is_known || named == 0) && may_start_a_command(word) && at + 1 < arguments.len() {
                 return self.command(arguments.get(at..)?, script);
             } else if is_word(word)
                 || is_task
@@ -310,7 +309,7 @@ impl Usage {
                 depth = 0;
             }
         }
-        Some(())
+        (named > 0 || !needs_subcommand).then_some(())
     }
 
     /// Answers the flag's name without its dashes.
@@ -327,6 +326,7 @@ impl Usage {
         {
             return None;
         }
+        self.targets.extend((is_long && words.places.has_part_of(name)).then(|| flag.to_owned()));
         if name.len() > 1
             && (words.bold.has(name) || name.split('-').any(|part| part.len() > 1 && words.bold.has(part)))
         {
@@ -355,9 +355,12 @@ impl Usage {
         if is_text {
             return Some(());
         }
-        let is_code = word.contains(char::is_whitespace)
-            && (["c", "e", "x"].contains(&flag)
-                || word.split_whitespace().next().is_some_and(|first| runs_anything(first) || first == "git"));
+        let first = word.split_once(char::is_whitespace).map(|(first, _)| first);
+        let is_code = (["c", "e", "x"].contains(&flag) && (first.is_some() || word.contains('(')))
+            || first.is_some_and(|first| runs_anything(first) || first == "git")
+            || (flag.is_empty() && words.consoles.has(word));
+        let name = word.split_once('=').map_or("", |(name, _)| name);
+        let is_setting = !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
         let is_plain = !word.contains(['/', '.', ' ']);
         if glob::is_unknown(word) || is_code || word.starts_with('+') || (is_plain && is_grave(word)) {
             return None;
@@ -373,7 +376,13 @@ impl Usage {
             // As in `-n 20`, which is a count.
             let is_count = flag == "n" && word.chars().all(|c| c.is_ascii_digit());
             self.targets.extend((!is_count).then(|| format!("{dashes}{flag}={word}")));
-        } else if words.places.has_part_of(word) && is_plain {
+        } else if self.head.last().is_some_and(|last| last == "push") && word.contains('/') {
+            // An image's repository, without its tag.
+            (!glob::has_hole(word)).then_some(())?;
+            self.targets.insert(
+                word.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(word, |(name, _)| name).to_owned(),
+            );
+        } else if (words.places.has_part_of(word) && is_plain) || is_setting {
             self.targets.insert(word.to_owned());
         } else if let Some(host) = host_in(word) {
             (!glob::has_hole(&host)).then_some(())?;
@@ -415,5 +424,11 @@ fn host_in(word: &str) -> Option<String> {
             && !name.is_empty()
             && (address.contains(':') || last.starts_with(char::is_alphabetic)))
         || (has_port && last.is_empty());
-    (is_host && !word.contains(char::is_whitespace)).then(|| if has_port { address } else { name }.to_ascii_lowercase())
+    // A bucket keeps its scheme, or it would read as a subcommand.
+    let scheme = word
+        .split_once("://")
+        .filter(|_| last.is_empty() && name != "localhost")
+        .map(|(scheme, _)| format!("{scheme}://"));
+    let host = format!("{}{}", scheme.unwrap_or_default(), if has_port { address } else { name });
+    (is_host && !word.contains(char::is_whitespace)).then(|| host.to_ascii_lowercase())
 }

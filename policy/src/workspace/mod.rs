@@ -197,6 +197,8 @@ impl<'a> Workspace<'a> {
 
     /// Rewriting a source file is editing. A file that git does not know, from before the conversation, is someone's data.
     fn allows_replacing(&self, path: &Path, by: Replacer) -> Result<(), Refusal> {
+        // What is moved may be a folder, so its new name stands for a tree.
+        let path = &Path { tree_from: None, ..path.clone() };
         let is_old = |found: &&crate::observation::Observation| {
             found.kind == FileKind::File && !found.is_new && !found.repository.is_empty()
         };

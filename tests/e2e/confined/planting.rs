@@ -72,7 +72,15 @@ async fn a_commit_asks_if_hooks_or_filters_would_run() {
     std::fs::remove_file(laptop.path("shop/.git/hooks/pre-commit")).unwrap();
 
     laptop.write("shop/tools/pre-commit", "");
-    for (key, value) in [("core.hooksPath", "tools"), ("filter.tidy.clean", "sh tools/pre-commit")] {
+    laptop.write("shop/shared.gitconfig", "[core]\npager = less");
+    (0..200).for_each(|number| laptop.write(&format!("shop/crowded/{number}"), ""));
+    for (key, value) in [
+        ("core.hooksPath", "tools"),
+        ("core.hooksPath", "crowded"),
+        ("filter.tidy.clean", "sh tools/pre-commit"),
+        ("filter.tidy.clean", "python3 -m tidy"),
+        ("include.path", "../shared.gitconfig"),
+    ] {
         laptop.command("git").args(["config", key, value]).finish().await.exits(0);
         assert_eq!(verdict(&laptop, COMMIT).await, "ask", "{key}");
         laptop.command("git").args(["config", "--unset", key]).finish().await.exits(0);
@@ -86,4 +94,43 @@ async fn git_does_not_enter_a_repository_that_a_command_has_made() {
     for command in [COMMIT, "git -C inner add a", "git status; cat ~/notes.txt"] {
         assert_eq!(verdict(&laptop, command).await, "ask", "{command}");
     }
+}
+
+#[tokio::test]
+async fn an_allow_rule_does_not_let_the_projects_code_out() {
+    let laptop = laptop().await;
+    let policy = "[[rule]]\nrun = ['make', './go.sh', 'docker']\nverdict = 'allow'";
+    super::sandbox::apply(&laptop, policy).await;
+    for (command, expected) in [
+        ("make docs", "allow (confined)"),
+        ("make docs && git add -A", "ask"),
+        ("./go.sh; docker ps", "ask"),
+        ("docker compose up", "allow"),
+    ] {
+        assert_eq!(verdict(&laptop, command).await, expected, "{command}");
+    }
+    laptop.cli(&["run", "--unconfined", "--", "make", "docs"]).await.exits(77);
+}
+
+#[tokio::test]
+async fn a_folder_of_the_path_cannot_be_made_and_shows_nothing_beside_it() {
+    let laptop = laptop().await;
+    ["bin/tool", "lib/a", ".env", "ssh/id_rsa"].iter().for_each(|name| laptop.write(&format!("dotfiles/{name}"), name));
+    laptop.write(
+        "shop/script.sh",
+        "cat ~/dotfiles/{lib/a,.env,ssh/id_rsa}; mkdir -p node_modules/.bin; touch node_modules/.bin/git",
+    );
+    let path = format!("{0}/shop/node_modules/.bin:{0}/dotfiles/bin:{0}/bin:/usr/bin", laptop.path("").display());
+    let ran = laptop.command("countersign").env("PATH", path).args(["run", "--", "bash", "script.sh"]).finish().await;
+    assert_eq!((ran.stdout.as_str(), laptop.path("shop/node_modules").exists()), ("lib/a", false));
+}
+
+#[tokio::test]
+async fn a_committed_key_stays_as_git_has_it() {
+    let laptop = laptop().await;
+    laptop.write("shop/certs/localhost.key", "sample");
+    laptop.command("git").args(["add", "certs"]).finish().await.exits(0);
+    confined(&laptop, "git diff --exit-code && cat certs/*").await.exits(0).says("sample");
+    laptop.write("shop/certs/localhost.key", "canary");
+    assert_eq!(confined(&laptop, "cat certs/*").await.stdout, "");
 }

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use super::{confined, laptop, verdict};
 
-async fn apply(laptop: &Laptop, more: &str) {
+pub async fn apply(laptop: &Laptop, more: &str) {
     let text = format!("preset = 'confined'\n{more}");
     rpc!(laptop.admin(), admin.apply_policy, v1::ApplyPolicyRequest { text }).await.unwrap();
 }
@@ -136,7 +136,7 @@ async fn secrets_and_sockets_stay_out() {
     assert!(
         laptop.read("shop/ledger.csv") == "canary"
             && laptop.path("shop/web").exists()
-            && !laptop.path("shop/site").exists()
+            && [laptop.read("shop/deploy/site.key"), laptop.read("shop/site")] == ["canary", ""]
     );
 }
 

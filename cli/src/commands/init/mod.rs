@@ -45,6 +45,11 @@ impl Init {
                 Ok(changes) => {
                     hooks.extend(changes);
                     gated.push(agent);
+                    if let Some(host) = Host::named(agent).filter(|_| !self.remove)
+                        && let Err(why) = install::can_confine(host, None).await
+                    {
+                        notes.push(format!("{agent} will ask before each script, as it cannot confine them: {why}."));
+                    }
                 }
                 Err(error) if self.remove => return Err(error),
                 Err(error) => notes.push(format!("{agent} is not gated: {}", error.message())),

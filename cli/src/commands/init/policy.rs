@@ -33,6 +33,9 @@ pub fn plan(file: &Path, observes: bool, notes: &mut Vec<String>) -> Result<Chan
         *mode.decor_mut() = comment;
         policy.entry("mode").or_insert(toml_edit::Item::None).clone_from(&mode.into());
     }
+    if policy.get("mode").and_then(|mode| mode.as_str()) == Some("observe") {
+        notes.push(format!("Policy only observes. To be asked, take `mode` out of {}.", file.display()));
+    }
     Ok(change.to(Some(policy.to_string())))
 }
 

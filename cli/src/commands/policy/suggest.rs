@@ -120,9 +120,9 @@ impl Tally {
                     .map(|(_, cards)| cards.count)
                     .sum::<usize>()
             };
-            // Of two that save the same, the narrower.
+            // By what each pattern saves, so that a rare one does not ride in a rule with a common one.
             let best =
-                self.candidates.iter().max_by_key(|candidate| (saves(candidate), std::cmp::Reverse(candidate.1.len())));
+                self.candidates.iter().max_by_key(|candidate| saves(candidate) * 1000 / candidate.1.len().max(1));
             let Some((saved, (lines, patterns))) =
                 best.map(|best| (saves(&best), best.clone())).filter(|(saved, _)| *saved > 0)
             else {

@@ -21,6 +21,11 @@ _PROGRAM_SETTINGS = (
     ".program",
     ".fsmonitor",
 )
+# These find code in the folder that they start in.
+_LOADER = re.compile(
+    r"(bun|bundle|cargo|deno|go|just|make|mise|node|npm|npx|perl|php|pnpm|poetry|python|ruby|uv|yarn)[\d.]*"
+)
+_HOOKS_MAX = 64
 
 
 def note_holder(found: v1.Observation, path: Path) -> None:
@@ -72,21 +77,28 @@ def ignored(folder: Path) -> set[str]:
 
 
 def hooks(worktree: Path, repository: Path) -> list[str]:
-    """The names of the active hooks, and of the settings that run a file of the checkout."""
+    """The names of the active hooks, and of the settings that run the checkout's code or come from its files."""
 
-    def names_file(value: str) -> bool:
-        files = (worktree / word for word in re.split(r"""[ "']""", value))
-        return any(os.path.isfile(file) and file.resolve().is_relative_to(worktree) for file in files)
+    def is_in_checkout(name: str) -> bool:
+        file = Path(os.path.realpath(worktree / name))
+        return os.path.isfile(file) and file.is_relative_to(worktree) and not file.is_relative_to(repository)
 
-    settings = [setting.partition("\n")[::2] for setting in _git(worktree, "config --list -z").split("\0")]
-    found = [
-        key
-        for key, value in settings
-        if key.startswith("hook.") or (key.endswith(_PROGRAM_SETTINGS) and names_file(value))
-    ]
-    is_moved = any(key == "core.hookspath" for key, _ in settings)
+    def loads_code(word: str) -> bool:
+        return _LOADER.fullmatch(word.rpartition("/")[2]) is not None or is_in_checkout(word)
+
+    listed = _git(worktree, "config --list -z --show-origin").split("\0")
+    found, is_moved = [], False
+    for origin, setting in zip(listed[::2], listed[1::2], strict=False):
+        key, _, value = setting.partition("\n")
+        runs_code = key.endswith(_PROGRAM_SETTINGS) and any(map(loads_code, re.split(r"""[ "']""", value)))
+        if runs_code or key.startswith("hook.") or is_in_checkout(origin.removeprefix("file:")):
+            found.append(key)
+        is_moved |= key == "core.hookspath"
     folder = worktree / _git(worktree, "rev-parse --git-path hooks").rstrip() if is_moved else repository / "hooks"
-    return found + [entry.name for entry in folder.glob("*") if "." not in entry.name][:64]
+    found += [entry.name for entry in folder.glob("*") if "." not in entry.name]
+    if len(found) > _HOOKS_MAX:
+        raise GaveUp
+    return found
 
 
 def holds_repository(worktree: Path, repository: Path) -> bool:
