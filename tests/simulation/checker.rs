@@ -125,10 +125,11 @@ impl Checker {
             Op::Unfreeze(_) => self.is_frozen = false,
             Op::ActivatePolicy(_) => self.policy = Policy(step.subject),
             Op::RevokeGrant(revoke) => return self.grants.remove(&revoke.id).map(|_| revoke.id).into_iter().collect(),
-            Op::Cancel(cancel) if cancel.with_grant => {
-                if self.requests[&cancel.id].request.stage.deadline().is_some_and(|at| self.now() < at) {
-                    self.grants.remove(&cancel.id);
-                }
+            Op::Cancel(cancel)
+                if cancel.with_grant
+                    && self.requests[&cancel.id].request.stage.deadline().is_some_and(|at| self.now() < at) =>
+            {
+                self.grants.remove(&cancel.id);
             }
             Op::SetYolo(yolo) => {
                 self.yolos.insert(yolo.agent.clone(), self.now() + yolo.lasts.unwrap_or_default());

@@ -36,7 +36,7 @@ impl Charges {
     pub fn save(self, tables: &mut Batch<'_>) -> Result<(), StoreError> {
         self.totals.into_iter().try_for_each(|(name, bytes)| match bytes {
             0 => tables::USAGE.remove(tables, &name),
-            _ => tables::USAGE.put(tables, &name.clone(), &Usage { name, bytes }),
+            _ => tables::USAGE.put(tables, name.clone(), &Usage { name, bytes }),
         })
     }
 }

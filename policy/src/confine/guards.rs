@@ -71,7 +71,11 @@ impl Guards {
     /// folder's.
     pub fn may_guard(&self, folder: &str, name: &str) -> bool {
         let fits = |[start, end, parent]: &[String; 3]| {
-            name.ends_with(end.as_str()) && name.starts_with(start.as_str()) && (parent.is_empty() || parent == folder)
+            // Byte by byte, since most differ at once, and `memcmp` of an empty string is slow with AVX-512.
+            name.len() >= start.len().max(end.len())
+                && end.bytes().rev().zip(name.bytes().rev()).all(|(a, b)| a == b)
+                && start.bytes().zip(name.bytes()).all(|(a, b)| a == b)
+                && (parent.is_empty() || parent == folder)
         };
         self.names.contains(name) || self.ends.iter().any(fits)
     }

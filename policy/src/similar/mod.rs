@@ -265,7 +265,8 @@ impl Finder<'_, '_> {
         }
         let elsewhere = Vec::from_iter(elsewhere).join(" or ");
         let part = |text| Part { key: "run", text, elsewhere: elsewhere.clone() };
-        Some(Need { covered_by: vec![part(usage.text())], offered: vec![part(usage.text()), part(usage.careful())] })
+        let covered_by = [usage.text()].into_iter().chain(usage.by_default_remote()).map(part).collect();
+        Some(Need { covered_by, offered: vec![part(usage.text()), part(usage.careful())] })
     }
 
     fn write(&mut self, path: &Path, manner: &Manner) -> Option<Need> {
@@ -296,7 +297,18 @@ impl Finder<'_, '_> {
             covered_by.push(part(format!("{name}/")));
             (folder, text) = (up.parent(), name.rsplit_once('/').map(|(parent, _)| parent));
         }
-        let offered = covered_by.iter().find(|part| part.text.ends_with('/')).or(covered_by.first())?.clone();
+        // A skill's files are one text to an agent, so whoever may write its `SKILL.md` has a say in all.
+        let skill = spelled.rsplit_once("/skills/").and_then(|(above, rest)| Some((above, rest.split_once('/')?.0)));
+        let is_only_a_skill =
+            limits.iter().all(|found| found.fit == Fit::No || found.rule.name == "agent-configuration");
+        covered_by.extend(
+            skill
+                .filter(|_| is_protected && is_only_a_skill)
+                .map(|(above, name)| part(format!("{above}/skills/{name}/"))),
+        );
+        let offers_folder = !is_protected || spelled.ends_with("/SKILL.md");
+        let offered =
+            covered_by.iter().find(|part| offers_folder && part.text.ends_with('/')).or(covered_by.first())?.clone();
         Some(Need { covered_by, offered: vec![offered] })
     }
 

@@ -50,11 +50,23 @@ struct Words {
 }
 
 #[derive(Deserialize)]
-struct List(String);
+#[serde(from = "String")]
+struct List {
+    plain: BTreeSet<String>,
+    wildcards: Vec<String>,
+}
+
+impl From<String> for List {
+    fn from(text: String) -> List {
+        let (wildcards, plain): (Vec<_>, Vec<_>) =
+            text.split_whitespace().map(str::to_owned).partition(|word| word.contains('*'));
+        List { plain: BTreeSet::from_iter(plain), wildcards }
+    }
+}
 
 impl List {
     fn has(&self, word: &str) -> bool {
-        self.0.split_whitespace().any(|known| glob::matches(known, word))
+        self.plain.contains(word) || self.wildcards.iter().any(|known| glob::matches(known, word))
     }
 
     /// Whether it has any part of `db:drop`, `delete-bucket` or `dropTable`.
@@ -65,7 +77,7 @@ impl List {
     /// How many of these first words an entry names.
     fn starts(&self, name: &str, next: Option<&String>) -> Option<usize> {
         match next {
-            Some(next) if self.0.split_whitespace().any(|known| known.split_once(':') == Some((name, next))) => Some(2),
+            Some(next) if self.plain.contains(&format!("{name}:{next}")) => Some(2),
             _ => self.has(name).then_some(1),
         }
     }
@@ -134,6 +146,12 @@ impl Usage {
     /// The same use without the flags that skip a check.
     pub fn careful(&self) -> String {
         self.join([].into_iter())
+    }
+
+    /// For `git push origin`, the same use with no remote named, which can already push to any.
+    pub fn by_default_remote(&self) -> Option<String> {
+        let is_plain = self.head == ["git", "push", "origin"] && self.settings.is_empty() && self.targets.is_empty();
+        (is_plain && self.bold.is_empty()).then(|| "git push".to_owned())
     }
 
     fn join<'w>(&'w self, bold: impl Iterator<Item = &'w String>) -> String {

@@ -70,6 +70,13 @@ const CASES: &[(&str, &str, &[&str], &[&str])] = &[
     ),
     ("pnpm tsx a.ts", "pnpm tsx ./a.ts", &["pnpm tsx a.ts 2"], &["pnpm tsx b.ts", "pnpm tsx -e 'x()'"]),
     ("mise run docs", "mise run docs", &["mise run docs -v"], &["mise run docs ::: deploy"]),
+    ("git push", "git push", &["git push origin fix"], &["git push upstream fix", "git push origin --tags"]),
+    (
+        "touch skills/ship/SKILL.md",
+        "./skills/ship/",
+        &["touch skills/ship/notes/a.md"],
+        &["touch skills/other/SKILL.md", "touch skills/ship/.env"],
+    ),
     ("make docs", "make docs", &["make docs -j4"], &["make docs SHELL=./x"]),
     ("docker push me/app:1", "docker push me/app", &["docker push me/app:2"], &["docker push other/app:1"]),
     ("npm run e2e:staging", "npm run e2e:staging", &["npm run e2e:staging -- --grep cart"], &["npm run deploy"]),
@@ -239,7 +246,7 @@ fn neither_a_grant_nor_its_rule_beats_a_deny() {
     let denials =
         ["run = ['gh', 'git push', 'python3']", "run = ['npm', 'npx', 'helm']", "send = '*'", "tool = 'shell'"];
     let mut denied = 0;
-    for seed in 0..40 {
+    for seed in 0..80 {
         let mut random = StdRng::seed_from_u64(seed);
         let (approved, _, covered, _) = CASES.choose(&mut random).unwrap();
         let (_, rule) = judge(&coding, &shell(approved)).describe(&shell(approved)).similar.unwrap();

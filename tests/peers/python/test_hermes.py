@@ -379,20 +379,8 @@ def test_the_tools_that_approved_code_calls_are_gated_too(hermes, broker):
     assert not Path("made.txt").exists()
 
 
-def test_an_interrupted_turn_withdraws_its_request(hermes, broker):
-    from tools.interrupt import set_interrupt
-
-    threads = []
-    told = in_background(lambda: threads.append(threading.get_ident()) or hermes.call(*WRITE))
-    held = broker.next_pending()
-    set_interrupt(True, threads[0])
-    assert "cancelled" in told()
-    set_interrupt(False, threads[0])
-    broker.reaches(held.id, v1.STATE_CANCELLED)
-    assert os.listdir() == []
-
-
-def test_a_stop_withdraws_the_request_of_a_hook_on_another_thread(hermes, broker, monkeypatch):
+@pytest.mark.parametrize("is_later", [False, True])
+def test_an_interrupted_turn_withdraws_its_request(hermes, broker, monkeypatch, is_later):
     """The releases after 0.19 run each hook on a thread of its own."""
     from countersign.hermes import plugin
     from tools.interrupt import set_interrupt
@@ -402,7 +390,7 @@ def test_a_stop_withdraws_the_request_of_a_hook_on_another_thread(hermes, broker
     def on_a_new_thread(**call):
         return in_background(contextvars.copy_context().run, before_tool, **call)()
 
-    monkeypatch.setattr(plugin, "before_tool", on_a_new_thread)
+    monkeypatch.setattr(plugin, "before_tool", on_a_new_thread if is_later else before_tool)
     told = in_background(lambda: threads.append(threading.get_ident()) or hermes.call(*WRITE))
     held = broker.next_pending()
     set_interrupt(True, threads[0])
