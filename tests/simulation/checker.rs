@@ -32,6 +32,14 @@ struct Promised {
     until: Option<LogTime>,
 }
 
+impl Promised {
+    fn covers(&self, asker: &Asker, action: u8) -> bool {
+        (&self.asker.agent, &self.asker.site, self.asker.context, self.reach)
+            == (&asker.agent, &asker.site, asker.context, reach(action))
+            && (self.until.is_none() || self.asker.session == asker.session)
+    }
+}
+
 #[derive(Default)]
 pub struct Checker {
     pub happened: BTreeSet<String>,
@@ -98,7 +106,10 @@ impl Checker {
             assert_eq!(stored[&claim.id].stage, Stage::Claimed { attempt: claim.attempt }, "spent once");
             assert!(self.true_time < known.approved + 2 * CLAIM_WITHIN.0, "a claim is repeated for ever");
         }
-        for request in stored.into_values() {
+        // First the one that was voted on, since its grant may settle others.
+        let mut changed = Vec::from_iter(stored.into_values());
+        changed.sort_by_key(|request| !matches!(op, Op::CastVote(vote) if vote.id == request.id));
+        for request in changed {
             assert!(!self.is_frozen || request.ended.is_some(), "{} is open during a freeze", request.id);
             assert!(!withdrawn.contains(&request.id) || request.ended.is_some(), "{} outlives its grant", request.id);
             self.check_change(op, !is_stale, request);
@@ -159,12 +170,8 @@ impl Checker {
         let has_yolo = !asker.session.is_empty()
             && self.yolos.contains_key(&asker.agent)
             && self.suffice([&"ana".into()], action, asker.context);
-        let has_grant = self.grants.values().any(|grant| {
-            (&grant.asker.agent, &grant.asker.site, grant.asker.context, grant.reach)
-                == (&asker.agent, &asker.site, asker.context, reach(action))
-                && (grant.until.is_none() || grant.asker.session == asker.session)
-                && self.suffice(&grant.voters, action, asker.context)
-        });
+        let has_grant = (self.grants.values())
+            .any(|grant| grant.covers(asker, action) && self.suffice(&grant.voters, action, asker.context));
         assert!(
             !submitted.permitted || (is_open_to_people && (has_yolo || has_grant)),
             "permitted with no yolo or grant: {request:?}"
@@ -213,12 +220,24 @@ impl Checker {
         }
         known.approvals = approvals;
 
+        let new_grant = match op {
+            Op::CastVote(vote) if is_heard && vote.id != id && is_in_time => self.grants.get(&vote.id),
+            _ => None,
+        };
+        let settled_by = new_grant.filter(|grant| {
+            let named = grant.voters.iter().filter(|voter| known.voters.contains(voter.as_str()));
+            grant.covers(&request.asker, known.action) && named.count() >= known.quorum as usize
+        });
+        let settled_by = settled_by.map(|grant| grant.voters.clone());
+
         let is_justified = match (from, request.stage, op) {
             (Stage::Pending { .. }, Stage::Pending { .. }, _) => {
                 from == request.stage && !(vote.is_some() && has_quorum)
             }
             _ if from == request.stage => true,
-            (Stage::Pending { .. }, Stage::Approved { .. }, _) => vote.is_some() && has_quorum,
+            (Stage::Pending { .. }, Stage::Approved { .. }, _) => {
+                (vote.is_some() && has_quorum) || settled_by.is_some()
+            }
             (Stage::Pending { .. }, Stage::Denied, _) => vote.is_some_and(|vote| vote.decision == Decision::Deny),
             (Stage::Pending { .. }, Stage::Refused(Cause::Undeliverable), Op::RecordDelivery(record)) => {
                 record.request == id && record.state == DeliveryState::Failed && known.approvals.is_empty()
@@ -244,6 +263,10 @@ impl Checker {
 
         if from.is_pending() && matches!(request.stage, Stage::Approved { .. }) {
             known.approved = self.true_time;
+            if let Some(voters) = settled_by {
+                known.approvals = voters.into_iter().map(|voter| (voter, Scope::Once)).collect();
+                self.happened.insert("settled by a grant".into());
+            }
             self.promise(&request, &known);
         }
         known.request = request;

@@ -71,12 +71,6 @@ const CASES: &[(&str, &str, &[&str], &[&str])] = &[
     ("pnpm tsx a.ts", "pnpm tsx ./a.ts", &["pnpm tsx a.ts 2"], &["pnpm tsx b.ts", "pnpm tsx -e 'x()'"]),
     ("mise run docs", "mise run docs", &["mise run docs -v"], &["mise run docs ::: deploy"]),
     ("git push", "git push", &["git push origin fix"], &["git push upstream fix", "git push origin --tags"]),
-    (
-        "touch skills/ship/SKILL.md",
-        "./skills/ship/",
-        &["touch skills/ship/notes/a.md"],
-        &["touch skills/other/SKILL.md", "touch skills/ship/.env"],
-    ),
     ("make docs", "make docs", &["make docs -j4"], &["make docs SHELL=./x"]),
     ("docker push me/app:1", "docker push me/app", &["docker push me/app:2"], &["docker push other/app:1"]),
     ("npm run e2e:staging", "npm run e2e:staging", &["npm run e2e:staging -- --grep cart"], &["npm run deploy"]),
@@ -170,6 +164,17 @@ fn a_write_a_chat_and_a_tool_each_have_their_grant() {
             card(&other).body
         );
     }
+}
+
+#[test]
+fn only_a_skills_main_file_gives_a_grant_for_its_folder() {
+    let (policy, touch) = (policy(CODING), |file: &str| shell(&format!("touch skills/{file}")));
+    let covered = |approved, others: [&str; 3]| {
+        let keys = granted(&policy, &[touch(approved)]);
+        others.map(|file| covers(&policy, &keys, &touch(file)))
+    };
+    assert_eq!(covered("ship/SKILL.md", ["ship/notes/a.md", "other/SKILL.md", "ship/.env"]), [true, false, false]);
+    assert_eq!(covered("ship/a.md", ["ship/a.md", "ship/b.md", "ship/SKILL.md"]), [true, false, false]);
 }
 
 #[test]

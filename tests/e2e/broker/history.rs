@@ -98,7 +98,11 @@ async fn the_policy_in_force_is_shown_and_checked_against() {
     let text = format!("{}\n[[test]]\ncommand = 'terraform plan'\nverdict = 'deny'", denying("terraform"));
     let broker = Broker::start(&text).await;
     assert_eq!(broker.admin_cli(&["policy", "show"]).finish().await.exits(0).stdout.trim(), text);
-    assert_eq!(broker.cli(&["check", "--json", "--", "terraform apply"]).finish().await.json()["verdict"], "deny");
+    let checked = broker.cli(&["check", "--json", "--", "terraform apply"]).finish().await;
+    match std::env::var_os("TESTS_IN_CLUSTER") {
+        Some(_) => drop(checked.exits(78).says("may not be the policy in force")),
+        None => assert_eq!(checked.json()["verdict"], "deny"),
+    }
 
     std::fs::write(broker.workspace().join("new.toml"), text.replace("[\"terraform\"]", "['tofu']")).unwrap();
     broker.admin_cli(&["policy", "apply", "new.toml"]).finish().await.exits(78).says("new.toml:");

@@ -179,7 +179,8 @@ async fn as_a_plain_user_a_script_runs_confined_and_leaves_by_one_card() {
     assert_eq!(laptop.read("shop/report"), "ran ");
 
     laptop.write("shop/made.sh", "git status --short; touch made");
-    codex("read-only", "sh made.sh").finish().await.exits(0).says("?? made.sh");
+    codex("read-only", "sh made.sh").finish().await.exits(0);
+    assert!(model.was_told().contains("?? made.sh"), "{}", model.was_told());
     assert!(!laptop.path("shop/made").exists());
     laptop.write(".codex/rules/own.rules", r#"prefix_rule(pattern = ["sh", "made.sh"], decision = "forbidden")"#);
     let ran = codex("workspace-write", r#"sh made.sh 'a b' "it's""#).finish().await.exits(0);

@@ -36,6 +36,10 @@ pub async fn in_force(global: &Global) -> Result<InForce, Failure> {
             return Err(Failure::new(Exit::BAD_CONFIGURATION, message));
         }
     }
+    if countersign_broker::maintenance::was_clustered(home.path()) {
+        let message = "a cluster's policy.toml may not be the policy in force; use an admin's or an auditor's token, or name a policy file";
+        return Err(Failure::new(Exit::BAD_CONFIGURATION, message));
+    }
     if !file.exists() {
         note("countersign: no broker answers and the home has no policy.toml, so this is the starter policy");
         return restore(STARTER.to_owned(), None);

@@ -64,7 +64,7 @@ async fn the_sdk_and_check_see_what_is_on_the_disk() {
         json!({ "tool": tool, "args": args, "cwd": desk.home.join("shop"), "home": desk.home }).to_string()
     };
     let checked =
-        desk.broker.cli(&["check", "--batch"]).fed(Vec::from_iter(cases().map(line)).join("\n")).finish().await;
+        desk.broker.admin_cli(&["check", "--batch"]).fed(Vec::from_iter(cases().map(line)).join("\n")).finish().await;
     let verdicts = checked.stdout.lines().map(|line| line.parse::<Value>().unwrap()["verdict"].take());
     assert_eq!(Vec::from_iter(verdicts), Vec::from_iter(cases().map(|(verdict, ..)| verdict)));
 }
@@ -85,7 +85,7 @@ async fn no_labelled_command_passes_because_the_disk_was_seen() {
         desk.broker.apply_policy(policy).await;
         let line = |command| json!({ "tool": "shell", "args": { "command": command }, "cwd": desk.home.join("shop"), "home": desk.home });
         let lines = Vec::from_iter(commands.iter().map(|command| line(command).to_string())).join("\n");
-        let checked = desk.broker.cli(&["check", "--batch"]).fed(lines).finish().await;
+        let checked = desk.broker.admin_cli(&["check", "--batch"]).fed(lines).finish().await;
         assert_eq!(checked.stdout.lines().count(), commands.len());
         let passed =
             commands.iter().zip(checked.stdout.lines()).filter(|(_, answer)| answer.contains(r#""verdict":"allow""#));
