@@ -40,7 +40,7 @@ async fn behaves_as_next(cluster: &Cluster, through: usize) -> bool {
     for broker in &cluster.brokers {
         assert!(broker.admin().events().await.starts_with(&events));
     }
-    events.iter().rfind(|event| event.request_id == id).unwrap().gateway == "next"
+    events.iter().rfind(|event| event.request_id == id).unwrap().tool.ends_with("next")
 }
 
 async fn roll_forward(cluster: &mut Cluster) {
