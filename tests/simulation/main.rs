@@ -108,7 +108,9 @@ fn apply_despite_faults(replica: &mut Replica, batch: &Batch, faults: &mut StdRn
     // The start can be cut short too.
     loop {
         if failure.as_ref().is_some_and(StoreError::is_disk_full) {
-            assert!(!replica.has_reserve(), "the disk was full, and the reserve was not used");
+            // Taking from the reserve is a write too, which a power cut stops.
+            let has_power = replica.disk.state().steps_left != Some(0);
+            assert!(!(has_power && replica.has_reserve()), "the disk was full, and the reserve was not used");
             replica.disk.state().make_room();
             note("ran out of reserve");
         }
@@ -139,8 +141,10 @@ fn apply_despite_faults(replica: &mut Replica, batch: &Batch, faults: &mut StdRn
 fn the_ledger_keeps_its_promises_through_power_cuts_full_disks_and_wrong_clocks() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..12".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS=FIRST..END");
-    let run = |seed| catch_unwind(|| simulate(seed, None)).unwrap_or_else(|_| panic!("seed {seed} failed"));
+    let mut failed = Vec::new();
+    let run = |seed| catch_unwind(|| simulate(seed, None)).inspect_err(|_| failed.push(seed)).unwrap_or_default();
     let happened: BTreeSet<_> = (first.parse().unwrap()..end.parse().unwrap()).flat_map(run).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     let wanted = "approved, cancelled, claimed, denied, expired, voted, rejoined, allowed grant, allowed yolo, \
                   refused frozen, refused limit, refused repeated, refused rule, refused unattended, \
                   refused undeliverable, grant_revoked, grant_expired, breaker_tripped, policy_activated, \
