@@ -34,9 +34,8 @@ const HOW_TO_BEGIN: &str = "
 To begin for real:
 
   cargo install --locked --path cli       puts countersign on your PATH
-  countersign serve                       starts your broker, and writes a policy.toml to edit
-  countersign run -- touch done.txt       asks, in a second terminal
-  countersign watch                       answers, in a third";
+  countersign init                        gates your agents, and starts your broker
+  countersign watch                       answers their cards in a terminal";
 
 struct Demo<'a> {
     agent: Client,

@@ -76,7 +76,7 @@ async fn the_demo_holds_its_third_action_for_the_person_at_the_terminal() {
     }
     demo.enter("o");
     demo.shows("and claimed. It ran").await;
-    demo.shows("countersign serve").await;
+    demo.shows("countersign init").await;
     assert_eq!(demo.exit_code().await, Some(0));
     assert_eq!(std::fs::read_dir(home.path()).unwrap().count(), 0);
 }
@@ -84,5 +84,5 @@ async fn the_demo_holds_its_third_action_for_the_person_at_the_terminal() {
 #[tokio::test]
 async fn the_demo_fails_closed_without_a_terminal() {
     let home = tempfile::tempdir().unwrap();
-    countersign(home.path()).arg("demo").finish().await.exits(0).says("refused (unattended)").says("countersign serve");
+    countersign(home.path()).arg("demo").finish().await.exits(0).says("refused (unattended)").says("countersign init");
 }

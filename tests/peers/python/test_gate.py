@@ -1,6 +1,7 @@
 """Asking, with both clients."""
 
 import asyncio
+import contextlib
 import os
 import pickle
 import signal
@@ -252,9 +253,16 @@ def test_a_conversation_removes_its_own_file_and_no_older_one(broker, workspace)
     Path("old.db").write_text("x")
     eventually("the file to be old", lambda: time.time() - Path("old.db").stat().st_mtime > 0.05)
     gate(Action.write_file("try.py", "x"), session="talk")
-    for name in ("try.py", "old.db"):
-        Path(name).write_text("y")
-    gate(Action.shell("rm try.py"), session="talk")
+    Path("old.db").write_text("y")
+
+    def made_and_removable():
+        # A look allows for the time that its call took, so a file from the first moment may count as older.
+        Path("try.py").unlink(missing_ok=True)
+        Path("try.py").write_text("y")
+        with contextlib.suppress(Refusal):
+            return gate(Action.shell("rm try.py"), session="talk")
+
+    eventually("its own file to be removable", made_and_removable)
     assert refusal_of(gate, Action.shell("rm old.db"), session="talk").cause == "unattended"
 
 

@@ -46,6 +46,13 @@ impl Past {
 }
 
 impl Period {
+    /// The policy in force. Whoever may not read the trail is told that first.
+    pub async fn policy(&self, global: &Global) -> Result<Policy, Failure> {
+        let one = v1::ListRecordsRequest { page_size: 1, ..Default::default() };
+        self.source.pages(global, one)?.next().await?;
+        Ok(super::in_force(global).await?.policy)
+    }
+
     /// Hands over each asking with its action, and each denial without one, oldest first.
     pub async fn read(&self, global: &Global, mut each: impl FnMut(v1::Event, Option<Past>)) -> Result<(), Failure> {
         let filter = v1::ListRecordsRequest {

@@ -7,8 +7,8 @@ use countersign_policy::{Policy, Similar, Verdict};
 use serde::Serialize;
 use serde_json::json;
 
+use super::counted;
 use super::history::{Past, Period};
-use super::{counted, in_force};
 use crate::{Global, Outcome};
 
 const RULES_MAX: usize = 30;
@@ -51,7 +51,7 @@ struct Suggestion {
 }
 
 pub async fn suggest(period: &Period, global: &Global) -> Outcome {
-    let (policy, mut study) = (in_force(global).await?.policy, Study::default());
+    let (policy, mut study) = (period.policy(global).await?, Study::default());
     period.read(global, |event, past| study.note(&policy, event, past)).await?;
     let Study { tallies, denied, cards, .. } = study;
     let mut suggestions: Vec<_> =

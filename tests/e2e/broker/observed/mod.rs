@@ -97,12 +97,18 @@ async fn no_labelled_command_passes_because_the_disk_was_seen() {
 async fn only_the_conversation_that_made_a_file_removes_it_unasked() {
     let desk = Desk::new("").await;
     assert_eq!(desk.ask("early", desk.shell("mkdir trial && touch trial/a.db try.py")).await.state(), State::Allowed);
-    std::fs::create_dir(desk.home.join("shop/trial")).unwrap();
-    for name in ["shop/trial/a.db", "shop/try.py"] {
-        std::fs::write(desk.home.join(name), "x").unwrap();
-    }
+    // A look allows for the time that its call took, so a file from the conversation's first moment may count as older.
+    let made_and_removable = async || {
+        let _none_yet = std::fs::remove_dir_all(desk.home.join("shop/trial"));
+        let _none_yet = std::fs::remove_file(desk.home.join("shop/try.py"));
+        std::fs::create_dir(desk.home.join("shop/trial")).unwrap();
+        for name in ["shop/trial/a.db", "shop/try.py"] {
+            std::fs::write(desk.home.join(name), "x").unwrap();
+        }
+        (desk.ask("early", desk.shell("rm try.py && rm -r trial")).await.state() == State::Allowed).then_some(())
+    };
+    eventually("its own files to be removable", made_and_removable).await;
     for (session, command, state) in [
-        ("early", "rm try.py && rm -r trial", State::Allowed),
         ("early", "rm shop.db", State::Pending),
         ("late", "rm try.py", State::Pending),
         ("", "rm try.py", State::Pending),
