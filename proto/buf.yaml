@@ -9,3 +9,6 @@ lint:
 breaking:
   use:
     - FILE
+  except:
+    # The first release named no Go package.
+    - FILE_SAME_GO_PACKAGE

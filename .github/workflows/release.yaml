@@ -30,6 +30,7 @@ jobs:
           version=${GITHUB_REF_NAME#v}
           grep -Fx "version = \"$version\"" Cargo.toml
           grep -Fx "version = \"$version\"" client/python/pyproject.toml
+          grep -Fx "  \"version\": \"$version\"," client/typescript/package.json
           grep -E "^appVersion: \"?$version\"?$" deploy/helm/countersign/Chart.yaml
           test -f "tests/fixtures/$version/api.binpb"
       - uses: actions/setup-python@v5
@@ -39,9 +40,10 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - run: .ci/run
       - run: pipx run build==1.3.0 --outdir dist client/python
+      - run: cp target/peers/sdks/app/*.tgz dist
       - uses: actions/upload-artifact@v4
         with:
-          name: python
+          name: sdks
           path: dist/
 
   binary:

@@ -31,6 +31,7 @@ impl Circumstances {
 
     pub(crate) fn ask_for(&self, action: Action, call: &Call, conversation: &str, switched_off: bool) -> Ask {
         Ask::new(action)
+            .with_receipt(false)
             .context(self.context)
             .session(self.session.as_deref().unwrap_or(conversation))
             .reply_to(self.reply_to.clone().unwrap_or_default())

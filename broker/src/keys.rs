@@ -1,7 +1,8 @@
-//! Keyed digests and sealed values. Each names its key, so that old keys keep working after a rotation.
+//! Keyed digests, sealed values and the key that signs receipts. Each names its key, so that old keys keep working after a rotation.
 
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use countersign_receipt::{PublicKey, SigningKey};
 use ring::hmac;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -113,6 +114,7 @@ struct Key {
     policy: XChaCha20Poly1305,
     log: XChaCha20Poly1305,
     snapshot: XChaCha20Poly1305,
+    receipt: SigningKey,
 }
 
 impl Key {
@@ -123,8 +125,9 @@ impl Key {
         let digester = |purpose| hmac::Key::new(hmac::HMAC_SHA256, &derive(purpose));
         let cipher = |purpose| XChaCha20Poly1305::new(&derive(purpose).into());
         let [a, b, c, d, ..] = derive("id");
+        let id = KeyId::from_be_bytes([a, b, c, d]);
         Self {
-            id: KeyId::from_be_bytes([a, b, c, d]),
+            id,
             action: digester("digest action"),
             asked_effects: digester("digest asked"),
             grant_reach: digester("digest reach"),
@@ -137,6 +140,7 @@ impl Key {
             policy: cipher("seal policy"),
             log: cipher("seal log"),
             snapshot: cipher("seal snapshot"),
+            receipt: SigningKey::new(format!("{id:08x}"), &derive("sign receipt")),
         }
     }
 
@@ -200,6 +204,15 @@ impl Keyring {
 
     pub fn current_id(&self) -> KeyId {
         self.current.id
+    }
+
+    pub fn receipt_key(&self) -> &SigningKey {
+        &self.current.receipt
+    }
+
+    /// The current one first.
+    pub fn public_keys(&self) -> impl Iterator<Item = (KeyId, PublicKey)> {
+        std::iter::once(&self.current).chain(&self.older).map(|key| (key.id, key.receipt.public()))
     }
 
     pub fn has(&self, id: KeyId) -> bool {

@@ -166,6 +166,11 @@ pub fn current_key(file: &Path) -> Result<String, MaintenanceError> {
     Ok(format!("{:08x}", read_keys(file)?.current_id()))
 }
 
+/// What verifies the receipts that the file's current key signs.
+pub fn receipt_key(file: &Path) -> Result<countersign_receipt::PublicKey, MaintenanceError> {
+    Ok(read_keys(file)?.receipt_key().public())
+}
+
 /// Whether the file can be read, and has the key with this id.
 pub fn holds_key(file: &Path, id: &str) -> bool {
     read_keys(file).is_ok_and(|keys| u32::from_str_radix(id, 16).is_ok_and(|id| keys.has(id)))

@@ -46,6 +46,16 @@ pub fn context(context: v1::Context) -> policy::Context {
     }
 }
 
+pub(crate) fn field(policy::Field { name, label, value, kind, input }: policy::Field) -> v1::Field {
+    let kind = match kind {
+        policy::FieldKind::Nothing => v1::FieldKind::Unspecified,
+        policy::FieldKind::Text => v1::FieldKind::Text,
+        policy::FieldKind::Number => v1::FieldKind::Number,
+        policy::FieldKind::Boolean => v1::FieldKind::Boolean,
+    };
+    v1::Field { name, label, value, kind: kind.into(), input, was: None }
+}
+
 pub fn looks(looks: Vec<policy::Look>, conversation_age: Option<Duration>) -> Vec<v1::Look> {
     let look = |policy::Look { id, path, git, whole, content, hooks, sandbox, search, sought }| {
         let search = search.map(|search| {
@@ -120,7 +130,23 @@ fn observation(found: v1::Observation) -> policy::Observation {
 
 /// The action as history keeps it. `None` if it is too large.
 pub(crate) fn kept(action: &policy::Action) -> Option<v1::Action> {
-    let (args, place) = (action.kept_args()?, action.place());
+    Some(with_args(action, action.kept_args()?))
+}
+
+/// With its secrets masked, and no argument cut.
+pub(crate) fn masked(action: &policy::Action) -> v1::Action {
+    with_args(action, action.masked_args())
+}
+
+/// The other way, for judging it again.
+pub fn recorded(mut action: v1::Action, read_only_hint: bool) -> Result<policy::Action, policy::ActionError> {
+    let place = place(&mut action, Sight::Recorded);
+    let limits = policy::Limits { json_depth: 120, ..Default::default() };
+    Ok(policy::Action::new(&action.tool, &action.args, place, &limits)?.with_read_only_hint(read_only_hint))
+}
+
+fn with_args(action: &policy::Action, args: String) -> v1::Action {
+    let place = action.place();
     let observed = |found: &policy::Observation| v1::Observation {
         id: found.id.clone(),
         path: found.path.clone(),
@@ -145,7 +171,7 @@ pub(crate) fn kept(action: &policy::Action) -> Option<v1::Action> {
     let observations = action.kept_observations(&args).into_iter().filter(|seen| seen.found.len() <= FOUND_KEPT_MAX);
     let links =
         place.links.iter().take(OBSERVATIONS_KEPT_MAX).map(|(from, to)| (Shown::masked(from), Shown::masked(to)));
-    Some(v1::Action {
+    v1::Action {
         tool: action.tool().to_owned(),
         site: place.site.clone(),
         cwd: place.cwd.clone(),
@@ -158,5 +184,5 @@ pub(crate) fn kept(action: &policy::Action) -> Option<v1::Action> {
         observes: place.sight != Sight::Blind,
         observations: observations.take(OBSERVATIONS_KEPT_MAX).map(observed).collect(),
         args,
-    })
+    }
 }

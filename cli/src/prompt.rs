@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use console::style;
-use countersign_client::v1::{self, Decision, Scope};
-use countersign_client::{Client, Error, Word, rpc};
+use countersign_client::v1::{self, Decision, Reason, Scope};
+use countersign_client::{Client, Word, rpc};
 use rustix::termios::{QueueSelector, tcflush};
 use tokio::sync::mpsc;
 
@@ -29,14 +29,14 @@ impl Prompt {
     }
 
     pub async fn ask(&mut self, request: &v1::Request) -> Result<Answer, Failure> {
-        // What was typed before this card was on the screen is no answer to it.
-        tcflush(io::stdin(), QueueSelector::IFlush).map_err(io::Error::from)?;
-        while self.lines.try_recv().is_ok() {}
-        print(format_args!("\n{}", card::render(request)))?;
-
+        self.show(request)?;
+        let fields = request.card.iter().flat_map(|card| &card.fields);
+        let editable = Vec::from_iter(fields.filter(|field| field.input.is_some()));
         let scopes = request.scopes().map(Word::word);
         let wider = request.card.as_ref().and_then(|card| card.similar.as_ref()).map(|_| "wider".to_owned());
-        let words: Vec<String> = scopes.chain(wider).chain(["deny", "next", "quit"].map(String::from)).collect();
+        let edit = editable.first().map(|_| "edit".to_owned());
+        let words: Vec<String> =
+            scopes.chain(wider).chain(edit).chain(["deny", "changes", "next", "quit"].map(String::from)).collect();
         let choices: Vec<_> =
             words.iter().map(|word| format!("[{}]{}", style(&word[..1]).bold(), &word[1..])).collect();
         loop {
@@ -44,7 +44,8 @@ impl Prompt {
                 return Ok(Answer::Quit);
             };
             let typed = line.trim().to_lowercase();
-            let mut vote = v1::VoteRequest { id: request.id.clone(), ..Default::default() };
+            let mut vote =
+                v1::VoteRequest { id: request.id.clone(), edits_seen: request.edits_count(), ..Default::default() };
             // Whole words or initials only: "no" must not pass for anything, nor "approve" for "always".
             match words.iter().find(|word| **word == typed || word[..1] == typed).map(String::as_str) {
                 None => continue,
@@ -53,6 +54,23 @@ impl Prompt {
                 Some("deny") => {
                     vote.set_decision(Decision::Deny);
                     vote.reason = self.read("Reason, if any: ").await?.unwrap_or_default();
+                }
+                Some("changes") => {
+                    vote.set_decision(Decision::Deny);
+                    (vote.reason, vote.revise) = (self.read("What should change? ").await?.unwrap_or_default(), true);
+                }
+                Some("edit") => {
+                    vote.set_decision(Decision::Approve);
+                    for field in &editable {
+                        let Some(typed) = self.read(&format!("{} (Enter keeps it): ", field.label)).await? else {
+                            return Ok(Answer::Quit);
+                        };
+                        vote.edits.extend((!typed.trim().is_empty()).then(|| (field.name.clone(), typed)));
+                    }
+                    // Pressing Enter through every field is no approval.
+                    if vote.edits.is_empty() {
+                        continue;
+                    }
                 }
                 Some("wider") => {
                     vote.set_decision(Decision::Approve);
@@ -68,6 +86,19 @@ impl Prompt {
         }
     }
 
+    pub async fn confirm(&mut self, request: &v1::Request) -> Result<bool, Failure> {
+        self.show(request)?;
+        let answer = self.read(&format!("{} edited this. Approve it as it is now? [y/N] ", request.editors())).await?;
+        Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+    }
+
+    /// What was typed before this card was on the screen is no answer to it.
+    fn show(&mut self, request: &v1::Request) -> Result<(), Failure> {
+        tcflush(io::stdin(), QueueSelector::IFlush).map_err(io::Error::from)?;
+        while self.lines.try_recv().is_ok() {}
+        Ok(print(format_args!("\n{}", card::render(request)))?)
+    }
+
     /// Ends when the person closes the input or asks to quit. Anything else is dropped.
     pub async fn quit(&mut self) {
         while self.lines.recv().await.is_some_and(|line| !matches!(line.trim(), "q" | "quit")) {}
@@ -80,12 +111,13 @@ impl Prompt {
     }
 }
 
-/// Sends a vote and says what became of it. Answers false if the broker could not be reached.
+/// Sends a vote and says what became of it. Answers false if the card should be shown again.
 pub async fn cast(client: &Client, vote: v1::VoteRequest) -> Result<bool, Failure> {
     let cast = rpc!(client, approvals.vote, vote).await;
     match &cast {
         Ok(response) => print(text::vote_result(response))?,
         Err(error) => print(style(error).red())?,
     }
-    Ok(!matches!(cast, Err(Error::Unreachable { .. })))
+    let is_mendable = |reason| matches!(reason, Reason::Invalid | Reason::Edited | Reason::EditRefused);
+    Ok(!cast.is_err_and(|error| error.reason().is_none_or(is_mendable)))
 }

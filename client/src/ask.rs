@@ -25,7 +25,7 @@ impl Ask {
     pub fn new(action: Action) -> Self {
         Self {
             action,
-            submit: v1::SubmitRequest::default(),
+            submit: v1::SubmitRequest { wants_receipt: true, ..Default::default() },
             timeout: None,
             patience: None,
             reach_within: None,
@@ -73,6 +73,24 @@ impl Ask {
     /// Passes on the tool's word that it changes nothing. It counts only where policy has `trust_read_only`.
     pub fn read_only_hint(mut self, is_read_only: bool) -> Self {
         self.submit.read_only_hint = is_read_only;
+        self
+    }
+
+    /// Promises to act on the permit's [`edited_args`](Permit::edited_args), if it has any. Only then may people edit.
+    pub fn accept_edits(mut self, accepts: bool) -> Self {
+        self.submit.accepts_edits = accepts;
+        self
+    }
+
+    /// Adds to what comes back with the request, and in webhooks. It is not masked.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.submit.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// `false` saves the broker a signature, if no other service will check the permit.
+    pub fn with_receipt(mut self, wants: bool) -> Self {
+        self.submit.wants_receipt = wants;
         self
     }
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::config::variable;
 use crate::observe::{self, ROUNDS_MAX};
-use crate::{Action, Ask, Client, Deadline, Error, Permit, Refusal, RefusalKind, Word, rpc};
+use crate::{Action, Ask, Client, Deadline, Error, Keys, Permit, Refusal, RefusalKind, Word, rpc};
 
 /// Allowed past a deadline for the broker's own word on it to arrive.
 const GRACE: Duration = Duration::from_secs(2);
@@ -25,10 +25,8 @@ impl Client {
         let limit = limit.and_then(|limit| Instant::now().checked_add(limit));
         if let Some(Permit { request, attempt, .. }) = ask.continues.as_ref().filter(|it| !it.attempt.is_empty()) {
             // The broker judges a repeated claim afresh. If that fails, only asking anew tells why.
-            match self
-                .claim_until(reach_by(&ask, limit), &request.id, &ask.action, ask.submit.context(), attempt.clone())
-                .await
-            {
+            let claim = v1::ClaimRequest { attempt: attempt.clone(), ..claim_of(&ask, &request.id) };
+            match self.claim_until(reach_by(&ask, limit), &ask.action, claim).await {
                 Err(refusal) if refusal.kind() != RefusalKind::Unreachable => {}
                 answer => return answer,
             }
@@ -44,30 +42,32 @@ impl Client {
 
     /// Spends an approval by presenting its action again. It is also judged for the context in `$COUNTERSIGN_CONTEXT`.
     pub async fn claim(&self, id: &str, action: &Action) -> Result<Permit, Refusal> {
-        let named = |word: String| Context::from_word(&word).unwrap_or(Context::Headless);
-        let context = variable("COUNTERSIGN_CONTEXT").map(named).unwrap_or_default();
-        self.claim_until(Deadline::usual(), id, action, context, new_attempt()).await
+        self.claim_until(Deadline::usual(), action, new_claim(id)).await
+    }
+
+    /// As [`claim`](Self::claim), and promises to act on the permit's [`edited_args`](Permit::edited_args).
+    pub async fn claim_accepting_edits(&self, id: &str, action: &Action) -> Result<Permit, Refusal> {
+        self.claim_until(Deadline::usual(), action, v1::ClaimRequest { accepts_edits: true, ..new_claim(id) }).await
+    }
+
+    /// The keys that [`verify`](crate::verify) receipts. Keep them, and fetch them again for a key that they lack.
+    pub async fn receipt_keys(&self) -> Result<Keys, Error> {
+        let jwks = rpc!(self, approvals.get_receipt_keys, v1::GetReceiptKeysRequest {}).await?.jwks;
+        jwks.parse().map_err(|_| Error::Rejected { reason: Reason::Internal, message: "its keys are not valid".into() })
     }
 
     async fn gate_once(&self, ask: &Ask, limit: Option<Instant>) -> Result<Permit, Refusal> {
-        let v1::SubmitResponse { permitted, request, deferred, cursor, .. } = self.submit(ask, limit).await?;
+        let v1::SubmitResponse { permitted, request, deferred, cursor, receipt, .. } = self.submit(ask, limit).await?;
         let request = request.unwrap_or_default();
         if permitted && request.state() == State::Allowed && !ask.cancellation.is_cancelled() {
-            return Ok(Permit { client: self.clone(), request, attempt: String::new() });
+            return Ok(Permit { client: self.clone(), request, attempt: String::new(), args: String::new(), receipt });
         }
         let settling = async {
             let decided =
                 if deferred { request.clone() } else { self.wait(ask, request.clone(), cursor, limit).await? };
             match decided.state() {
                 State::Approved => {
-                    self.claim_until(
-                        give_up_at(&decided, limit),
-                        &decided.id,
-                        &ask.action,
-                        ask.submit.context(),
-                        new_attempt(),
-                    )
-                    .await
+                    self.claim_until(give_up_at(&decided, limit), &ask.action, claim_of(ask, &decided.id)).await
                 }
                 _ => Err(Refusal::of(decided)),
             }
@@ -133,16 +133,13 @@ impl Client {
     async fn claim_until(
         &self,
         deadline: Deadline,
-        id: &str,
         action: &Action,
-        context: Context,
-        attempt: String,
+        claim: v1::ClaimRequest,
     ) -> Result<Permit, Refusal> {
         let claiming = async {
             let (sandbox_works, mut action) = (action.sandbox_works, observing(action));
             for _ in 0..ROUNDS_MAX {
-                let (action_now, context) = (Some(action.clone()), context.into());
-                let claim = v1::ClaimRequest { id: id.into(), action: action_now, attempt: attempt.clone(), context };
+                let claim = v1::ClaimRequest { action: Some(action.clone()), ..claim.clone() };
                 let claimed = rpc!(self, approvals.claim, claim, deadline).await?;
                 if claimed.looks.is_empty() {
                     return Ok(claimed);
@@ -152,14 +149,14 @@ impl Client {
             Err(too_many_rounds())
         };
         match claiming.await {
-            Ok(v1::ClaimResponse { permitted: true, request: Some(request), .. })
+            Ok(v1::ClaimResponse { permitted: true, request: Some(request), args, receipt, .. })
                 if request.state() == State::Claimed =>
             {
-                Ok(Permit { client: self.clone(), request, attempt })
+                Ok(Permit { client: self.clone(), request, attempt: claim.attempt, args, receipt })
             }
             Ok(response) => Err(Refusal::of(response.request.unwrap_or_default())),
             Err(error) if matches!(error.reason(), Some(Reason::NotApproved | Reason::Spent)) => {
-                let get = v1::GetRequestRequest { id: id.into(), min_cursor: None };
+                let get = v1::GetRequestRequest { id: claim.id, min_cursor: None };
                 Err(Refusal::of(rpc!(self, approvals.get_request, get, deadline).await?.request.unwrap_or_default()))
             }
             Err(error) => Err(error.into()),
@@ -185,8 +182,16 @@ fn too_many_rounds() -> Error {
     Error::Rejected { reason: Reason::TooLarge, message }
 }
 
-fn new_attempt() -> String {
-    format!("{:032x}", rand::random::<u128>())
+fn new_claim(id: &str) -> v1::ClaimRequest {
+    let named = |word: String| Context::from_word(&word).unwrap_or(Context::Headless);
+    let context = variable("COUNTERSIGN_CONTEXT").map(named).unwrap_or_default().into();
+    let attempt = format!("{:032x}", rand::random::<u128>());
+    v1::ClaimRequest { id: id.into(), attempt, context, wants_receipt: true, ..Default::default() }
+}
+
+fn claim_of(ask: &Ask, id: &str) -> v1::ClaimRequest {
+    let v1::SubmitRequest { context, accepts_edits, wants_receipt, .. } = ask.submit;
+    v1::ClaimRequest { context, accepts_edits, wants_receipt, ..new_claim(id) }
 }
 
 /// When to stop trying for the broker's first answer.

@@ -10,11 +10,23 @@ pub struct Permit {
     pub(crate) client: Client,
     pub(crate) request: v1::Request,
     pub(crate) attempt: String,
+    pub(crate) args: String,
+    pub(crate) receipt: String,
 }
 
 impl Permit {
     pub fn request(&self) -> &v1::Request {
         &self.request
+    }
+
+    /// If a person edited the request, the JSON object to act on. The request's `notice` tells a model of it.
+    pub fn edited_args(&self) -> Option<&str> {
+        Some(self.args.as_str()).filter(|args| !args.is_empty())
+    }
+
+    /// For another service to [`verify`](crate::verify) within five minutes.
+    pub fn receipt(&self) -> &str {
+        &self.receipt
     }
 
     /// Tells the broker how the action went. What rules alone allowed has no request to keep it.
@@ -68,6 +80,11 @@ impl Refusal {
     /// The request as last seen, if there is one.
     pub fn request(&self) -> Option<&v1::Request> {
         self.request.as_deref()
+    }
+
+    /// The person who denied it wants it changed and asked for again.
+    pub fn asks_for_changes(&self) -> bool {
+        self.request().is_some_and(v1::Request::asks_for_changes)
     }
 
     /// What went wrong, for an operator. It can name settings and commands, so keep it from the model.

@@ -135,6 +135,7 @@ impl Run {
         let Duty { job, runner, .. } = &self.duty;
         let client = runner.client.with_token(&self.credential)?;
         let ask = Ask::new(place.action(job, &runner.site, &runner.settings.sandbox))
+            .with_receipt(false)
             .session(&job.name)
             .context(Context::Cron);
         let waiting = |request: &v1::Request| tracing::info!(request = request.id, "waiting for approval");

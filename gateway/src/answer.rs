@@ -34,6 +34,9 @@ impl Worker {
             Some(Reason::NotAVoter) => may_not_vote(&from),
             Some(Reason::NotFound) => private("No request has that id."),
             Some(Reason::ScopeNotOffered) => private("Policy does not offer that grant for this request."),
+            Some(Reason::Edited) => {
+                private("Someone has edited this request. Read its card again, and use its buttons.")
+            }
             Some(Reason::TooLarge | Reason::Invalid) => told("That did not count.", "Why", &error.to_string()),
             reason => {
                 tracing::warn!(platform = from.platform, "an answer from chat was not confirmed: {error}");
@@ -53,13 +56,15 @@ impl Worker {
         let (decision, scope) = match button.verb {
             Verb::Allow(scope) | Verb::AllowSimilar(scope) => (Decision::Approve, scope),
             Verb::Deny => (Decision::Deny, Scope::Unspecified),
-            Verb::Explain => {
+            Verb::Revise if !reason.trim().is_empty() => (Decision::Deny, Scope::Unspecified),
+            Verb::Explain | Verb::Revise => {
                 if !is_voter(&request, &self.person(from).await?) {
                     return Ok(may_not_vote(from));
                 }
                 self.follow_up(from, &request.id, card);
                 return Ok(match request.state() {
-                    State::Pending => Answer::AskReason(request.id),
+                    State::Pending if button.verb == Verb::Revise => Answer::AskReason(button),
+                    State::Pending => Answer::AskReason(Button::new(Verb::Deny, &request.id)),
                     _ => Answer::Private(status(&request, "Too late")),
                 });
             }
@@ -71,6 +76,9 @@ impl Worker {
             reason,
             identity: Some(from.clone()),
             similar: matches!(button.verb, Verb::AllowSimilar(_)),
+            revise: button.verb == Verb::Revise,
+            edits_seen: button.edits_seen,
+            ..Default::default()
         };
         let response = rpc!(self.client.clone().in_trace(&request.traceparent), approvals.vote, vote).await?;
         self.follow_up(from, &request.id, card);
@@ -122,16 +130,17 @@ impl Worker {
             Command::Malformed => return Ok(usage("That was not understood, and did not count.", from)),
             Command::Approve { id: Some(id), verb } => (Some(id.to_owned()), verb, ""),
             Command::Approve { id: None, verb } => (self.shown_by(from, replies_to).await?, verb, ""),
-            Command::Deny { words } => {
+            Command::Deny { words, verb } => {
                 let (first, rest) = command::first_word(words);
                 match self.shown_by(from, replies_to).await? {
-                    Some(id) if !self.is_request(first).await? => (Some(id), Verb::Deny, words),
-                    _ => (could_be_id(first).then(|| first.to_owned()), Verb::Deny, rest),
+                    Some(id) if !self.is_request(first).await? => (Some(id), verb, words),
+                    _ => (could_be_id(first).then(|| first.to_owned()), verb, rest),
                 }
             }
         };
         match id {
-            Some(request) => self.click(from, Button { verb, request }, reason.into(), None).await,
+            Some(_) if verb == Verb::Revise && reason.is_empty() => Ok(usage("Say what should change.", from)),
+            Some(id) => self.click(from, Button::new(verb, &id), reason.into(), None).await,
             None => Ok(usage("Give the id of the request, or reply to its open card.", from)),
         }
     }
@@ -174,7 +183,7 @@ impl Worker {
             count if count > LISTED_MAX => format!("Waiting for you: {count}. These are the oldest {LISTED_MAX}."),
             count => format!("Waiting for you: {count}"),
         };
-        let entry = |each: &Request| line(&format!("{}  {}  {}", each.id, each.agent, each.summary), LISTED_ROOM);
+        let entry = |each: &Request| line(&format!("{}  {}  {}", each.id, each.agent, each.heading()), LISTED_ROOM);
         let block = requests.iter().take(LISTED_MAX).map(entry).collect::<Vec<_>>().join("\n");
         Ok(Answer::Private(Message { block, ..Message::new(title) }))
     }

@@ -1,8 +1,10 @@
 //! The words on a request's card, the same on every platform.
 
+use std::borrow::Cow;
+
 use countersign_client::Word;
 use countersign_client::time::{Timestamp, system_time};
-use countersign_client::v1::{Cause, Decision, Request, Scope, State, Vote};
+use countersign_client::v1::{Cause, Decision, Field, Request, Scope, State, Vote};
 use serde_json::{Value, json};
 
 use crate::excerpt::{excerpt, line, pages, size};
@@ -14,7 +16,9 @@ pub const TEST_ID: &str = "test";
 const FIELD_ROOM: usize = 160;
 const PROSE_ROOM: usize = 320;
 /// Kept free for the title and the fields that change, so that an edit fits wherever the post did.
-const CHANGING_ROOM: usize = 1100;
+const CHANGING_ROOM: usize = 1200;
+/// Each takes two of the hundred styles that a message may have in Telegram.
+const STYLED_FIELDS_MAX: usize = 30;
 
 /// A request as one platform has room to show it.
 pub struct Card<'a> {
@@ -29,20 +33,24 @@ impl Card<'_> {
         let Self { request, .. } = *self;
         let is_pending = request.state() == State::Pending;
         let mut details = self.facts();
-        let block = match self.cut_to() {
-            None => self.body().to_owned(),
+        let (block, fields) = match self.cut_to() {
+            None => (self.body().into_owned(), self.few_fields()),
             Some(room) => {
                 details.insert(0, ("Cut", self.where_to_read()));
-                excerpt(self.body(), request.card.as_ref().map_or(&[], |card| &card.marks), room)
+                (excerpt(&self.body(), request.card.as_ref().map_or(&[], |card| &card.marks), room), Vec::new())
             }
         };
+        let is_editable = is_pending && self.fields().iter().any(|field| field.input.is_some());
+        let edit_url = self.page().filter(|_| is_editable).map(|page| format!("{page}?edit#answer"));
+        let typed = || format!("open it in the inbox, or run countersign approve {} --set NAME=VALUE", request.id);
+        details.extend(is_editable.then(|| ("To edit", edit_url.clone().unwrap_or_else(typed))));
         if is_pending {
             details.extend(waiting(request));
         } else {
             details.insert(0, ("Outcome", line(&standing(request), PROSE_ROOM)));
             details.splice(1..1, breaker(request));
         }
-        let kind = match (is_pending, request.votes.is_empty()) {
+        let kind = match (is_pending, request.votes.is_empty() && request.edits.is_empty()) {
             (true, true) => "request.pending",
             (true, false) => "request.voted",
             (false, _) => "request.ended",
@@ -50,14 +58,18 @@ impl Card<'_> {
         Message {
             title: format!("{} · {}", headline(request), request.id),
             buttons: if is_pending {
-                buttons(&request.id, request.scopes(), self.similar().is_some())
+                let buttons = buttons(&request.id, request.scopes(), self.similar().is_some());
+                buttons.into_iter().map(|button| Button { edits_seen: request.edits_count(), ..button }).collect()
             } else {
                 Vec::new()
             },
             key: key_of(&[&request.id, place, &revision(request)]),
             event: (kind, data(request)),
+            heading: self.heading(),
             block,
+            fields,
             details,
+            edit_url: edit_url.filter(|url| is_public(url)),
         }
     }
 
@@ -69,22 +81,49 @@ impl Card<'_> {
     /// The whole of an action that the card cuts, to be posted before it. Empty if it would flood the chat.
     pub fn parts(&self, place: &str) -> Vec<Message> {
         let (id, pages) = (&self.request.id, self.pages());
-        let part = |(page, number): (&&str, usize)| Message {
+        let part = |(page, number): (&String, usize)| Message {
             title: format!("The whole action of {id}, part {number} of {}", pages.len()),
-            block: (*page).to_owned(),
+            block: page.clone(),
             key: key_of(&[id, place, "part", &number.to_string()]),
             ..Message::default()
         };
         pages.iter().zip(1..).map(part).collect()
     }
 
-    fn pages(&self) -> Vec<&str> {
-        let pages = self.cut_to().map(|_| pages(self.body(), self.room.block));
-        pages.filter(|pages| pages.len() <= self.room.parts).unwrap_or_default()
+    /// Parts are never edited, so those of an edited request would be out of date.
+    fn pages(&self) -> Vec<String> {
+        let (body, is_cut) = (self.body(), self.cut_to().is_some() && self.request.edits.is_empty());
+        let pages = is_cut.then(|| pages(&body, self.room.block)).filter(|pages| pages.len() <= self.room.parts);
+        pages.into_iter().flatten().map(Into::into).collect()
     }
 
-    fn body(&self) -> &str {
-        self.request.card.as_ref().map_or(&self.request.summary, |card| &card.body)
+    fn heading(&self) -> String {
+        self.request.card.as_ref().map(|card| line(&card.title, PROSE_ROOM)).unwrap_or_default()
+    }
+
+    fn fields(&self) -> &[Field] {
+        self.request.card.as_ref().map_or(&[], |card| &card.fields)
+    }
+
+    fn few_fields(&self) -> Vec<(String, String)> {
+        let few = self.fields().iter().filter(|_| self.fields().len() <= STYLED_FIELDS_MAX);
+        few.map(|field| (field.label.clone(), field.value.clone())).collect()
+    }
+
+    /// Each line of a longer text has a bar before it, so that none can pass for a field.
+    fn body(&self) -> Cow<'_, str> {
+        let field = |Field { label, value, .. }: &Field| match value.contains('\n') {
+            true => value.lines().fold(format!("{label}:"), |text, line| text + "\n│ " + line),
+            false => format!("{label}: {value}"),
+        };
+        match self.fields() {
+            [] => self.request.card.as_ref().map_or(&self.request.summary, |card| &card.body).into(),
+            fields => Vec::from_iter(fields.iter().map(field)).join("\n").into(),
+        }
+    }
+
+    fn page(&self) -> Option<String> {
+        Some(format!("{}/requests/{}", self.inbox_url?.trim_end_matches('/'), self.request.id))
     }
 
     /// A grant that the card could not state in full is not offered here.
@@ -94,15 +133,15 @@ impl Card<'_> {
 
     fn cut_to(&self) -> Option<usize> {
         let facts: usize = self.facts().iter().map(|(label, text)| label.len() + size(text) + 3).sum();
-        let room = self.room.block.min(self.room.message.saturating_sub(facts + CHANGING_ROOM));
-        (size(self.body()) > room).then_some(room)
+        let room = self.room.block.min(self.room.message.saturating_sub(facts + size(&self.heading()) + CHANGING_ROOM));
+        (size(&self.body()) > room).then_some(room)
     }
 
     fn where_to_read(&self) -> String {
         let place = match self.pages().len() {
             0 => {
                 let id = &self.request.id;
-                let page = self.inbox_url.map(|url| format!(" at {}/requests/{id}", url.trim_end_matches('/')));
+                let page = self.page().map(|page| format!(" at {page}"));
                 format!("with countersign show {id}, or in the inbox{}", page.unwrap_or_default())
             }
             1 => "in the part posted before this card".into(),
@@ -111,7 +150,7 @@ impl Card<'_> {
         line(&format!("this is not the whole action. Read all of it {place}"), PROSE_ROOM)
     }
 
-    /// The fields that never change.
+    /// The details that only an edit changes.
     fn facts(&self) -> Vec<(&'static str, String)> {
         let Self { request, .. } = *self;
         let mut facts = vec![
@@ -120,6 +159,14 @@ impl Card<'_> {
             ("Session", line(&request.session, FIELD_ROOM)),
             ("Tool", line(&request.tool, FIELD_ROOM)),
         ];
+        if !request.edits.is_empty() {
+            let was =
+                self.fields().iter().filter_map(|field| Some(format!("; {} was {}", field.label, field.was.as_ref()?)));
+            facts.insert(
+                0,
+                ("Edited", line(&format!("by {}{}", request.editors(), String::from_iter(was)), PROSE_ROOM)),
+            );
+        }
         if let Some(card) = &request.card {
             facts.push(("Directory", line(&card.cwd, FIELD_ROOM)));
             facts.push(("Agent's reason", line(&card.reason, PROSE_ROOM)));
@@ -141,8 +188,14 @@ impl Card<'_> {
 pub fn buttons(id: &str, scopes: impl Iterator<Item = Scope>, similar: bool) -> Vec<Button> {
     let scopes: Vec<_> = scopes.filter(|scope| *scope != Scope::Unspecified).collect();
     let wider = scopes.iter().copied().max().filter(|_| similar).map(Verb::AllowSimilar);
-    let verbs = scopes.into_iter().map(Verb::Allow).chain(wider).chain([Verb::Deny, Verb::Explain]);
-    verbs.map(|verb| Button { verb, request: id.into() }).collect()
+    let verbs = scopes.into_iter().map(Verb::Allow).chain(wider).chain([Verb::Deny, Verb::Explain, Verb::Revise]);
+    verbs.map(|verb| Button::new(verb, id)).collect()
+}
+
+/// Platforms refuse a whole card whose button leads to a name such as `localhost`.
+fn is_public(url: &str) -> bool {
+    let host = reqwest::Url::parse(url).ok().and_then(|url| url.domain().map(str::to_owned));
+    host.is_some_and(|host| host.contains('.'))
 }
 
 /// For the person whose denial has stopped a session's cards.
@@ -177,6 +230,7 @@ fn headline(request: &Request) -> &'static str {
     match request.state() {
         State::Pending => "Approval needed",
         State::Approved | State::Claimed => "Approved",
+        State::Denied if request.asks_for_changes() => "Changes asked for",
         State::Denied => "Denied",
         State::Expired => "Expired",
         State::Cancelled => "Cancelled",
@@ -192,6 +246,7 @@ pub fn standing(request: &Request) -> String {
         State::Pending if approvers.is_empty() => return "still pending".into(),
         State::Pending => return format!("still pending, approved so far by {approvers}"),
         State::Approved | State::Claimed => return format!("approved by {approvers}"),
+        State::Denied if request.asks_for_changes() => format!("sent back by {}", voters(request, Decision::Deny)),
         State::Denied => format!("denied by {}", voters(request, Decision::Deny)),
         State::Expired if request.was_approved => "expired unused".into(),
         State::Expired if approvers.is_empty() => "expired, as nobody answered in time".into(),
@@ -209,7 +264,7 @@ pub fn standing(request: &Request) -> String {
 /// Changes whenever a card must. The claim of an approval changes nothing on it.
 pub fn revision(request: &Request) -> String {
     let needs = if request.state() == State::Pending { needs(request) } else { String::new() };
-    key_of(&[&(standing(request) + &needs)])
+    key_of(&[&(standing(request) + &needs + &"+".repeat(request.edits.len()))])
 }
 
 fn voters(request: &Request, decision: Decision) -> String {
@@ -238,6 +293,10 @@ pub fn data(request: &Request) -> Value {
         "summary": request.summary,
         "rules": request.rules,
         "deadline": request.deadline.map(|deadline| time(Some(deadline))),
+        "title": request.card.as_ref().map(|card| &card.title).filter(|title| !title.is_empty()),
+        "metadata": request.metadata,
+        "edits": request.edits.len(),
+        "revise": request.asks_for_changes(),
         "votes": request.votes.iter().map(vote).collect::<Vec<_>>(),
     })
 }

@@ -5,7 +5,8 @@ use countersign_client::v1::Scope;
 
 use crate::message::{Verb, could_be_id};
 
-pub const USAGE: &str = "/approve ID [session|always [similar]]\n/deny ID [reason]\n/pending";
+pub const USAGE: &str =
+    "/approve ID [session|always [similar]]\n/deny ID [reason]\n/revise ID what to change\n/pending";
 
 #[derive(Debug, PartialEq)]
 pub enum Command<'a> {
@@ -16,6 +17,7 @@ pub enum Command<'a> {
     /// Whether the first word is an id or the start of a reason depends on what the message replies to.
     Deny {
         words: &'a str,
+        verb: Verb,
     },
     Pending,
     Help,
@@ -28,7 +30,8 @@ pub fn parse(text: &str) -> Option<Command<'_>> {
     let (name, rest) = first_word(text);
     match name.strip_prefix('/').unwrap_or(name).to_ascii_lowercase().as_str() {
         "approve" => Some(approval(rest).unwrap_or(Command::Malformed)),
-        "deny" => Some(Command::Deny { words: rest }),
+        "deny" => Some(Command::Deny { words: rest, verb: Verb::Deny }),
+        "revise" => Some(Command::Deny { words: rest, verb: Verb::Revise }),
         "pending" => Some(Command::Pending),
         "help" => Some(Command::Help),
         // With a word after it, it carries the code for `setup`.

@@ -33,8 +33,8 @@ pub enum Answer {
     Counted(Message),
     /// For the sender's eyes only.
     Private(Message),
-    /// The sender may deny this request, and is to be asked why.
-    AskReason(String),
+    /// The sender may deny this request, and is to be asked why. The button is what their words are to go with.
+    AskReason(Button),
     /// The broker has not answered, so a vote may or may not be stored.
     Unconfirmed,
     Silence,
@@ -45,7 +45,10 @@ impl Answer {
         match self {
             Self::Counted(message) | Self::Private(message) => Some(message),
             Self::Unconfirmed => Some(Message::new("Not confirmed yet. If the card does not change soon, try again.")),
-            Self::AskReason(_) | Self::Silence => None,
+            Self::AskReason(_) => {
+                Some(Message::new("Write what should change in the box, and press the button again."))
+            }
+            Self::Silence => None,
         }
     }
 }

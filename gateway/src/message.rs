@@ -8,11 +8,17 @@ use serde_json::Value;
 pub struct Message {
     /// Our own words and ids: the only text that may go where a platform reads markup.
     pub title: String,
+    /// One line of untrusted text that says what the action is. It may be empty.
+    pub heading: String,
     /// Untrusted, and shown verbatim in a fixed-width font. It may be empty.
     pub block: String,
+    /// If there are any, they say what `block` does, for a platform that can set labels off. Both parts are untrusted.
+    pub fields: Vec<(String, String)>,
     /// Labels, each with one line of untrusted text.
     pub details: Vec<(&'static str, String)>,
     pub buttons: Vec<Button>,
+    /// The page on which the request can be edited.
+    pub edit_url: Option<String>,
     /// The same whenever the same message is sent again, for platforms that drop repeats.
     pub key: String,
     /// The type and data of the same news, for programs.
@@ -38,7 +44,7 @@ impl Message {
 
     /// All of it, for a place that shows text literally.
     pub fn plain(&self) -> String {
-        let parts = [self.title.clone(), self.block.clone(), self.detail_lines()];
+        let parts = [self.title.clone(), self.heading.clone(), self.block.clone(), self.detail_lines()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
     }
 }
@@ -60,9 +66,11 @@ pub enum Verb {
     Deny,
     /// Asks for a reason, and then denies.
     Explain,
+    /// Asks what should change, unless that comes with it, and then tells the agent.
+    Revise,
 }
 
-const VERBS: [(Verb, &str, &str); 7] = [
+const VERBS: [(Verb, &str, &str); 8] = [
     (Verb::Allow(Scope::Once), "once", "Allow once"),
     (Verb::Allow(Scope::Session), "session", "Allow session"),
     (Verb::Allow(Scope::Always), "always", "Always allow"),
@@ -70,12 +78,15 @@ const VERBS: [(Verb, &str, &str); 7] = [
     (Verb::AllowSimilar(Scope::Always), "always-similar", "Always allow similar"),
     (Verb::Deny, "deny", "Deny"),
     (Verb::Explain, "explain", "Deny with reason"),
+    (Verb::Revise, "revise", "Ask for changes"),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Button {
     pub verb: Verb,
     pub request: String,
+    /// How many edits its card shows.
+    pub edits_seen: u32,
 }
 
 impl Button {
@@ -86,22 +97,26 @@ impl Button {
     /// What comes back with a click. An id has 19 characters at most, so this fits Telegram's 64 bytes.
     pub fn data(&self) -> String {
         let word = VERBS.iter().find(|(verb, ..)| *verb == self.verb).map_or("", |(_, word, _)| word);
-        format!("{word}:{}", self.request)
+        match self.edits_seen {
+            0 => format!("{word}:{}", self.request),
+            edits => format!("{word}:{}:{edits}", self.request),
+        }
     }
 
     /// A client can send any data, so nothing here is trusted.
     pub fn parse(data: &str) -> Option<Self> {
-        let (word, request) = data.split_once(':').filter(|(_, request)| could_be_id(request))?;
-        VERBS
-            .iter()
-            .find(|(_, known, _)| *known == word)
-            .map(|(verb, ..)| Self { verb: *verb, request: request.into() })
+        let (word, rest) = data.split_once(':')?;
+        let (request, edits) = Some(rest.split_once(':').unwrap_or((rest, "0"))).filter(|(id, _)| could_be_id(id))?;
+        let (verb, ..) = VERBS.iter().find(|(_, known, _)| *known == word)?;
+        Some(Self { edits_seen: edits.parse().ok()?, ..Self::new(*verb, request) })
     }
 
-    pub fn deny(request: &str) -> Self {
-        Self { verb: Verb::Deny, request: request.into() }
+    pub fn new(verb: Verb, request: &str) -> Self {
+        Self { verb, request: request.into(), edits_seen: 0 }
     }
 }
+
+pub const EDIT_LABEL: &str = "Edit before approving";
 
 pub fn could_be_id(text: &str) -> bool {
     (1..=32).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())

@@ -32,11 +32,11 @@ const LINE_ROOM: usize = 300;
 pub fn reminder(request: &Request, target: &str, number: u64) -> Message {
     Message {
         title: format!("Still waiting for an answer · {}", request.id),
-        block: line(&request.summary, LINE_ROOM),
+        block: line(request.heading(), LINE_ROOM),
         details: vec![("Agent", request.agent.clone()), ("Deadline", card::time(request.deadline))],
-        buttons: Vec::new(),
         key: key_of(&[&request.id, target, "reminder", &number.to_string()]),
         event: ("request.reminder", card::data(request)),
+        ..Message::default()
     }
 }
 

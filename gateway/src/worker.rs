@@ -96,7 +96,8 @@ impl Worker {
 
     fn take(self: &Arc<Self>, event: Event) {
         match event.kind() {
-            EventKind::Pending => self.desk.spawn(self.clone().take_on(event.request_id)),
+            // An edit may add targets.
+            EventKind::Pending | EventKind::Edited => self.desk.spawn(self.clone().take_on(event.request_id)),
             EventKind::Delivered => self.attend(&event.request_id, &event.subject),
             // It may change who can answer a card.
             EventKind::PolicyActivated => self.desk.spawn(self.clone().reconcile()),

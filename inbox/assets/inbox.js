@@ -55,7 +55,7 @@ function mergeQueue(fresh) {
     const news = rows.get(row.id);
     rows.delete(row.id);
     if (news) {
-      row.querySelector(".about").replaceWith(news.querySelector(".about"));
+      for (const part of [".about", ".summary"]) row.querySelector(part).replaceWith(news.querySelector(part));
     } else if (!row.dataset.ended) {
       row.dataset.ended = performance.now();
       row.querySelector(".side").textContent = "ended";
@@ -96,6 +96,7 @@ async function fetchAndMerge() {
   for (const part of all("[data-live]")) {
     const news = fresh.getElementById(part.id);
     if (news && (part.dataset.live ? part.dataset.live !== news.dataset.live : !part.isEqualNode(news))) {
+      holdApprovals(news);
       part.replaceWith(news);
     }
   }
@@ -181,7 +182,7 @@ const KEYS = {
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") return document.activeElement.blur();
   if (event.key === "Tab") aimedAt = undefined;
-  const isTyping = event.target.matches("input, select");
+  const isTyping = event.target.matches("input, select, textarea");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !offline) return;
   if (!Object.hasOwn(KEYS, event.key)) return strayKey(event);
   event.preventDefault();
@@ -189,10 +190,15 @@ addEventListener("keydown", (event) => {
 });
 
 // The second half of a double click on "Next request" must not approve the page that it opens.
-for (const button of all("#answer [name=scope]")) {
-  button.disabled = true;
-  setTimeout(() => (button.disabled = false), SETTLE_MS / 2);
+// Nor must a click that was aimed before someone edited the request.
+function holdApprovals(root) {
+  for (const button of all("#answer [name=scope]", root)) {
+    button.disabled = true;
+    setTimeout(() => (button.disabled = false), root === document ? SETTLE_MS / 2 : 3 * SETTLE_MS);
+  }
 }
+
+holdApprovals(document);
 
 localise(document);
 setInterval(countDown, 1000);

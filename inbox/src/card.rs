@@ -2,16 +2,36 @@
 
 use std::ops::Range;
 
-use countersign_client::v1::{Card, Layout};
+use countersign_client::v1::{Card, Field, Layout};
 use maud::{Markup, PreEscaped, Render, html};
+
+/// A longer value stands under its label.
+const SHORT_BYTES_MAX: usize = 60;
 
 pub fn body(card: &Card) -> Markup {
     match card.layout() {
+        _ if !card.fields.is_empty() => html! {
+            dl.fields { @for field in &card.fields { (row(field)) } }
+            details.exact { summary { "The same as JSON" } div.action.tree { (tree(&card.body)) } }
+        },
         Layout::Diff => html! {
             pre.action.diff { @for line in lines(&card.body) { span.(diff_class(card, &line)) { (marked(card, line)) } } }
         },
         Layout::Arguments => html! { div.action.tree { (tree(&card.body)) } },
         Layout::Command | Layout::Unspecified => html! { pre.action { code { (marked(card, 0..card.body.len())) } } },
+    }
+}
+
+fn row(field: &Field) -> Markup {
+    let is_long = field.value.contains('\n') || field.value.len() > SHORT_BYTES_MAX;
+    html! {
+        div.long[is_long] {
+            dt { bdi { (field.label) } }
+            dd {
+                div.value dir="auto" { (field.value) }
+                @if let Some(was) = &field.was { div.was { "Edited. The agent asked for " del dir="auto" { (was) } } }
+            }
+        }
     }
 }
 

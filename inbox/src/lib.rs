@@ -18,11 +18,11 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use countersign_client::Channel;
 
-use self::pages::{cron, freeze, grants, history, overview, pending, request};
+use self::pages::{answer, cron, freeze, grants, history, overview, pending, request};
 pub use self::sign_in::{SignInLink, sign_in_link};
 
-/// Room for the longest reason, with every byte escaped.
-const FORM_BYTES_MAX: usize = 128 << 10;
+/// Room for the longest reason or a few long corrections, with every byte escaped.
+const FORM_BYTES_MAX: usize = 256 << 10;
 /// Anyone may post this one.
 const SIGN_IN_BYTES_MAX: usize = 4 << 10;
 
@@ -46,8 +46,8 @@ pub fn router(channel: Channel) -> Router {
     Router::new()
         .route("/", get(pending::show))
         .route("/requests/{id}", get(request::show))
-        .route("/requests/{id}/vote", post(request::vote))
-        .route("/requests/{id}/withdraw", post(request::withdraw))
+        .route("/requests/{id}/vote", get(request::show).post(answer::vote))
+        .route("/requests/{id}/withdraw", post(answer::withdraw))
         .route("/next", get(pending::next))
         .route("/history", get(history::show))
         .route("/grants", get(grants::show))

@@ -61,7 +61,8 @@ pub fn row(request: &v1::Request) -> Markup {
     html! {
         li.row id={ "r-" (request.id) } {
             a href={ "/requests/" (request.id) } {
-                code.summary { (request.summary) }
+                @if request.title.is_empty() { code.summary { (request.summary) } }
+                @else { span.summary.titled { (request.title) } }
                 span.side {
                     @if request.state() == State::Pending { (countdown(request.deadline)) }
                     @else { (pill(&request.state().word())) }
@@ -69,6 +70,7 @@ pub fn row(request: &v1::Request) -> Markup {
                 span.about {
                     strong { (request.agent) } " on " bdi { (request.site) }
                     @match request.state() {
+                        State::Denied if request.asks_for_changes() => { " · sent back by " (voters(request, Decision::Deny)) }
                         State::Denied => { " · denied by " (voters(request, Decision::Deny)) }
                         State::Refused => { " · " (request.cause().word()) }
                         _ if approvers.is_empty() => {}

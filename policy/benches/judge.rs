@@ -23,13 +23,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 /// For each line, the median microseconds from JSON arguments to a verdict.
 fn time(policy_text: &str, lines: &[String]) -> Outcome<Vec<f64>> {
     let policy = Policy::parse("policy.toml", policy_text)?;
-    let asker = Asker {
-        agent: "local",
-        context: Context::Cli,
-        job: "",
-        wishes_bypass: false,
-        broker_home: "/var/lib/countersign",
-    };
+    let asker = Asker { broker_home: "/var/lib/countersign", ..Asker::new("local", Context::Cli) };
     let place = Place { cwd: "/home/ana/shop".into(), home: "/home/ana".into(), ..Place::default() };
     let once = |args: &String| -> Outcome<f64> {
         let start = Instant::now();

@@ -18,7 +18,7 @@ pub fn judge(tool: &str, argument: &str, text: &str) -> Verdict {
     let place = Place { cwd: "/home/ana/shop".into(), home: "/home/ana".into(), ..Place::default() };
     let action =
         Action::new(tool, &serde_json::json!({ argument: text }).to_string(), place, &Limits::default()).unwrap();
-    let asker = Asker { agent: "local", context: Context::Cli, job: "", wishes_bypass: false, broker_home: "" };
+    let asker = Asker::new("local", Context::Cli);
     let judgement = POLICY.judge(&action, &asker);
     let card = judgement.describe(&action);
     assert!(card.marks.iter().all(|mark| card.body.get(mark.clone()).is_some()));

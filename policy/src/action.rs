@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::SystemTime;
 
 use crate::confine::Sandbox;
 use crate::json::{ITEMS_MAX, Json, quote};
@@ -195,4 +196,15 @@ pub struct Asker<'a> {
     /// The agent's own yolo switch. It counts only where `self_bypass = true`.
     pub wishes_bypass: bool,
     pub broker_home: &'a str,
+    /// Without it, a condition that looks at the time fails.
+    pub time: Option<SystemTime>,
+    /// The rules whose budgets have no room for this action.
+    pub spent: &'a [String],
+}
+
+impl<'a> Asker<'a> {
+    /// Outside any job, with every budget whole, and with no time and no broker's home.
+    pub const fn new(agent: &'a str, context: Context) -> Self {
+        Asker { agent, context, job: "", wishes_bypass: false, broker_home: "", time: None, spent: &[] }
+    }
 }

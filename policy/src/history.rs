@@ -13,14 +13,14 @@ impl Action {
     /// that is too much to keep.
     pub fn kept_args(&self) -> Option<String> {
         let Json::Object(fields) = &self.args else { return None };
-        let mut kept = std::collections::BTreeMap::new();
+        let mut kept = indexmap::IndexMap::new();
         for (key, value) in fields {
             let value = match (self.tool(), key.as_str(), value.as_str()) {
                 ("write_file", "content", Some(_)) => Json::String(String::new()),
                 ("patch", "patch", Some(text)) => Json::String(Shown::masked(&patch::read(text).outline())),
                 (_, "command", Some(text)) if text.len() > COMMAND_BYTES_MAX => return None,
                 (_, "command", Some(text)) => Json::String(Shown::masked(text)),
-                _ => masked(key, value),
+                _ => masked(key, value, TEXT_BYTES_MAX),
             };
             kept.insert(Shown::masked(key), value);
         }
@@ -38,20 +38,21 @@ impl Action {
     }
 }
 
-/// `name` is the key, or the flag, that stands before the value.
-fn masked(name: &str, json: &Json) -> Json {
+/// `name` is the key, or the flag, that stands before the value. Text is cut at `bytes_max`.
+pub(crate) fn masked(name: &str, json: &Json, bytes_max: usize) -> Json {
     match json {
         Json::String(text) if mask::is_secret_value(name, text) => Json::String(MASK.to_owned()),
         Json::Number(_) if mask::is_secret_name(name) => Json::String(MASK.to_owned()),
         Json::String(text) => {
-            let head = Shown::masked(text.get(..text.floor_char_boundary(4 * TEXT_BYTES_MAX)).unwrap_or_default());
-            Json::String(head.get(..head.floor_char_boundary(TEXT_BYTES_MAX)).unwrap_or_default().to_owned())
+            let head =
+                Shown::masked(text.get(..text.floor_char_boundary(bytes_max.saturating_mul(4))).unwrap_or_default());
+            Json::String(head.get(..head.floor_char_boundary(bytes_max)).unwrap_or_default().to_owned())
         }
-        Json::Array(_) => Json::Array(json.named_items().map(|(name, item)| masked(name, item)).collect()),
+        Json::Array(_) => Json::Array(json.named_items().map(|(name, item)| masked(name, item, bytes_max)).collect()),
         Json::Object(fields) => Json::Object(
             json.named_items()
                 .zip(fields.keys())
-                .map(|((name, value), key)| (Shown::masked(key), masked(name, value)))
+                .map(|((name, value), key)| (Shown::masked(key), masked(name, value, bytes_max)))
                 .collect(),
         ),
         _ => json.clone(),

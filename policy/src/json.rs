@@ -1,8 +1,8 @@
-//! JSON as an approval needs it: no duplicate keys, and numbers kept as they were written.
+//! JSON as an approval needs it: no duplicate keys, and keys and numbers kept as they were written.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
+use indexmap::IndexMap;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use crate::ActionError;
@@ -17,7 +17,7 @@ pub(crate) enum Json {
     Number(String),
     String(String),
     Array(Vec<Json>),
-    Object(BTreeMap<String, Json>),
+    Object(IndexMap<String, Json>),
 }
 
 impl Json {
@@ -37,6 +37,11 @@ impl Json {
             Json::Object(fields) => fields.get(key),
             _ => None,
         }
+    }
+
+    /// `path` is a key, or keys joined by dots.
+    pub fn at(&self, path: &str) -> Option<&Json> {
+        path.split('.').try_fold(self, Json::get)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -88,6 +93,17 @@ impl Json {
 
     /// Appends the value with sorted keys and no whitespace.
     pub fn write(&self, out: &mut String) {
+        self.write_keys(true, out);
+    }
+
+    /// With its keys in the order that they came in.
+    pub fn in_order(&self) -> String {
+        let mut out = String::new();
+        self.write_keys(false, &mut out);
+        out
+    }
+
+    fn write_keys(&self, sorted: bool, out: &mut String) {
         match self {
             Json::Null => out.push_str("null"),
             Json::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
@@ -97,17 +113,21 @@ impl Json {
                 out.push('[');
                 for (index, item) in items.iter().enumerate() {
                     out.push_str(if index > 0 { "," } else { "" });
-                    item.write(out);
+                    item.write_keys(sorted, out);
                 }
                 out.push(']');
             }
             Json::Object(fields) => {
+                let mut fields = Vec::from_iter(fields);
+                if sorted {
+                    fields.sort_unstable_by_key(|(key, _)| *key);
+                }
                 out.push('{');
-                for (index, (key, value)) in fields.iter().enumerate() {
+                for (index, (key, value)) in fields.into_iter().enumerate() {
                     out.push_str(if index > 0 { "," } else { "" });
                     out.push_str(&quote(key));
                     out.push(':');
-                    value.write(out);
+                    value.write_keys(sorted, out);
                 }
                 out.push('}');
             }
@@ -210,7 +230,7 @@ impl<'de> Visitor<'de> for Builder<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Json, A::Error> {
-        let mut fields = BTreeMap::new();
+        let mut fields = IndexMap::new();
         while let Some(key) = access.next_key::<String>()? {
             if fields.contains_key(&key) {
                 return Err(de::Error::custom("duplicate key"));

@@ -12,7 +12,7 @@ use crate::file::Mode;
 use crate::ground::{Ground, Grounds, Source};
 use crate::observation::Look;
 use crate::path::Origin;
-use crate::rule::Rule;
+use crate::rule::{Charge, Rule};
 use crate::similar::{self, Similar};
 use crate::terms::Layers;
 use crate::weigh::Weigher;
@@ -67,6 +67,8 @@ pub struct Judgement {
     /// The names of the rules behind the verdict, sorted. They hold nothing of the action.
     pub rules: Vec<String>,
     pub messages: Vec<String>,
+    /// What permitting the action takes from budgets. If one has no room, judge again with its rule as `spent`.
+    pub charges: Vec<Charge>,
     /// The work that matching the rules took, in steps of a few nanoseconds. It is the same on every machine.
     pub steps: usize,
     pub(crate) findings: Vec<Finding>,
@@ -163,7 +165,7 @@ impl Policy {
         let findings = effects.into_iter().zip(judged);
         let mut findings: Vec<_> =
             findings.map(|(effect, (verdict, grounds))| Finding { effect, verdict, grounds }).collect();
-        let steps = budget.spent;
+        let (steps, charges) = (budget.spent, std::mem::take(&mut weigher.charges).into_values().collect());
         let has_sandbox = confine::applies(&scene);
         let confinement =
             has_sandbox.then(|| confine::settle(&scene, &mut weigher, &mut findings, &mut budget)).flatten();
@@ -185,6 +187,7 @@ impl Policy {
             findings,
             grounds,
             steps,
+            charges,
             looks,
             similar,
             confinement,
@@ -208,6 +211,7 @@ impl Judgement {
             leaves_sandbox: false,
             rules: Vec::new(),
             messages: Vec::new(),
+            charges: Vec::new(),
             steps: 0,
             findings: Vec::new(),
             grounds: Grounds::default(),

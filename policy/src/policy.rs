@@ -7,7 +7,7 @@ use crate::disk::Sought;
 use crate::file::{File, Review, suggestion};
 use crate::path::Origin;
 use crate::rule::{Fit, Rule, RuleSet};
-use crate::{Action, Limits, Place, PolicyError, Verdict, preset, tools};
+use crate::{Action, Limits, Place, PolicyError, preset, tools};
 
 /// The commented `policy.toml` that a new home starts with.
 pub const STARTER: &str = include_str!("../data/starter.toml");
@@ -112,7 +112,7 @@ impl Policy {
         for (pattern, settings) in &self.file.agents {
             check(format!("agents.\"{pattern}\""), pattern, &settings.review);
         }
-        for rule in self.rules.rules.iter().filter(|rule| rule.verdict == Verdict::Ask) {
+        for rule in self.rules.rules.iter().filter(|rule| rule.asks()) {
             let agent = rule.agents.iter().flatten().next().map_or("", String::as_str);
             check(format!("rule \"{}\"", rule.name), agent, &rule.review);
         }

@@ -87,7 +87,7 @@ impl Policy {
         let layers = self.layers(agent);
         let inherited = Review::default();
         let review_of = |name: &String| match self.rule_named(name) {
-            Some(rule) if rule.verdict == Verdict::Ask => &rule.review,
+            Some(rule) if rule.asks() => &rule.review,
             _ => &inherited,
         };
         let mut reviews: Vec<&Review> = rule_names.iter().map(review_of).collect();
@@ -176,7 +176,7 @@ impl Policy {
     pub fn can_hold(&self, rule_name: &str) -> bool {
         preset::is_reserved(rule_name)
             || preset::built_in_rules().any(|rule| rule.name == rule_name && rule.verdict != Verdict::Allow)
-            || self.rule_named(rule_name).is_some_and(|rule| rule.verdict != Verdict::Allow)
+            || self.rule_named(rule_name).is_some_and(|rule| rule.asks() || rule.verdict == Verdict::Deny)
     }
 
     /// Everyone who approves anything: by default, for some agent or rule, or after an escalation.

@@ -1,6 +1,6 @@
 //! The verdict on each effect: the floor, then the strictest matching rule, then the preset, else ask.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::budget::{Budget, OverBudget};
 use crate::effect::{Access, Effect, FirstOperand, Kind, Manner, Run, Standing, Target};
@@ -9,7 +9,7 @@ use crate::ground::{Ground, Interner, Source};
 use crate::judge::Scene;
 use crate::path::{Origin, Path};
 use crate::preset::{self, CODING_RULES, DEFAULT_RULES};
-use crate::rule::{Facts, Fit, Match, Matcher};
+use crate::rule::{Charge, Facts, Fit, Match, Matcher};
 use crate::workspace::without_settings_above;
 use crate::{Verdict, floor, glob};
 
@@ -72,6 +72,8 @@ pub(crate) struct Weigher<'a> {
     /// The last program run that moves something other than build output.
     moving_work: Option<usize>,
     pub interner: Interner,
+    /// By position, the rules with a budget that have allowed an effect.
+    pub charges: BTreeMap<usize, Charge>,
 }
 
 impl<'a> Weigher<'a> {
@@ -82,11 +84,12 @@ impl<'a> Weigher<'a> {
             rules: scene.policy.rules.matcher(tool),
             defaults: DEFAULT_RULES.matcher(tool),
             coding: CODING_RULES.matcher(tool),
-            facts: Facts::new(scene.action, scene.asker),
+            facts: Facts::new(scene.action, scene.asker, scene.layers.get(|settings| settings.timezone.as_ref())),
             applies: vec![None; scene.policy.rule_count()],
             allowed_runs: Vec::new(),
             moving_work: None,
             interner: Interner::default(),
+            charges: BTreeMap::new(),
         }
     }
 
@@ -152,6 +155,11 @@ impl<'a> Weigher<'a> {
         self.applies.get_mut(position).map_or_else(check, |known| *known.get_or_insert_with(check))
     }
 
+    /// Whether a rule with a budget names the effect, whatever its condition.
+    pub fn has_limit(&mut self, kind: &Kind, budget: &mut Budget) -> Result<bool, OverBudget> {
+        Ok(self.rules.matches(kind, self.scene.origin, budget)?.iter().any(|found| found.rule.limit.is_some()))
+    }
+
     fn is_coding(&self) -> bool {
         matches!(self.scene.layers.get(|settings| settings.preset), Some(Preset::Coding | Preset::Confined))
     }
@@ -190,7 +198,21 @@ impl<'a> Weigher<'a> {
             weighed.push((verdict, fit, self.interner.ground(Ground { uncertain: fit == Fit::Maybe, ..ground })));
         }
         weighed.extend(inherited.map(|found| (Verdict::Allow, Fit::Yes, self.interner.rule(&found))));
+        let mut charges = Vec::new();
         for (found, is_default) in matches {
+            let Scene { action, asker, .. } = self.scene;
+            match found.rule.limit.as_ref().map(|limit| limit.charge(&found.rule.name, kind, action, asker)) {
+                Some(Err(why)) => {
+                    let ground = Ground { message: Some(why), ..Ground::of(found.rule, Source::Rule, Fit::Yes) };
+                    weighed.push((
+                        Verdict::Ask,
+                        Fit::Yes,
+                        self.interner.ground(Ground { conditional: true, ..ground }),
+                    ));
+                    continue;
+                }
+                charge => charges.extend(charge.and_then(Result::ok).map(|charge| (found.position, charge))),
+            }
             let verdict = if found.fit == Fit::Yes { found.rule.verdict } else { Verdict::Ask };
             let ground = match is_default {
                 true => self.interner.ground(Ground::of(found.rule, Source::Rule, found.fit)),
@@ -214,6 +236,7 @@ impl<'a> Weigher<'a> {
             verdict.get_or_insert(otherwise);
         }
         let verdict = verdict.unwrap_or(Verdict::Ask);
+        self.charges.extend(charges.into_iter().filter(|_| verdict == Verdict::Allow));
         let mut failures = Vec::from_iter(failures.into_values().filter(|_| verdict != Verdict::Allow));
         failures.sort_by_key(|(position, _)| *position);
         grounds.extend(failures.into_iter().map(|(_, failure)| self.interner.ground(failure)));

@@ -63,3 +63,26 @@ impl v1::State {
         matches!(self, Self::Pending | Self::Approved)
     }
 }
+
+impl v1::Request {
+    /// For the `edits_seen` of a vote on it as it stands.
+    pub fn edits_count(&self) -> u32 {
+        self.edits.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Who has edited it, each once.
+    pub fn editors(&self) -> String {
+        let people = std::collections::BTreeSet::from_iter(self.edits.iter().map(|edit| edit.person.as_str()));
+        Vec::from_iter(people).join(" and ")
+    }
+
+    /// It was denied by someone who wants it changed and asked for again.
+    pub fn asks_for_changes(&self) -> bool {
+        self.votes.iter().any(|vote| vote.revise)
+    }
+
+    /// What it is, in one line.
+    pub fn heading(&self) -> &str {
+        if self.title.is_empty() { &self.summary } else { &self.title }
+    }
+}

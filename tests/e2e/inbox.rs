@@ -152,8 +152,10 @@ async fn only_a_post_from_the_inbox_s_own_form_changes_anything() {
         assert!(page.headers["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
         assert_eq!(Browser::new(&broker).get(path).await.status, 401);
     }
-    for path in [&vote, "/unfreeze", "/signout", &format!("/grants/{id}/revoke")] {
-        assert_eq!(browser.get(&format!("{path}?decision=approve&scope=once&csrf={csrf}")).await.status, 405);
+    // A refused edit is shown again at the vote's address, so that one can be reloaded.
+    for (path, status) in [(&*vote, 200), ("/unfreeze", 405), ("/signout", 405), (&format!("/grants/{id}/revoke"), 405)]
+    {
+        assert_eq!(browser.get(&format!("{path}?decision=approve&scope=once&csrf={csrf}")).await.status, status);
     }
     for path in [&vote, "/freeze", "/unfreeze", "/signout", &format!("/grants/{id}/revoke")] {
         for (csrf, site) in [("", "same-origin"), (&others, "same-origin"), (&csrf, "same-site"), (&csrf, "cross-site")]

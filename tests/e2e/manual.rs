@@ -6,7 +6,7 @@ use countersign_tests::repository;
 
 const FILES: [&str; 4] = ["policy.toml", "countersign.toml", "gateway.toml", "jobs.toml"];
 /// Languages of examples that are not settings.
-const OTHERS: [&str; 6] = ["sh", "console", "text", "python", "rust", "verdicts"];
+const OTHERS: [&str; 7] = ["sh", "console", "text", "python", "typescript", "rust", "verdicts"];
 
 fn pages(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -50,6 +50,8 @@ pub struct Checker {
     requests: BTreeMap<RequestId, Known>,
     grants: BTreeMap<RequestId, Promised>,
     yolos: BTreeMap<String, LogTime>,
+    /// Each amount that a budget allowed, with its true time.
+    spent: Vec<(u64, u128)>,
     chain: (u64, Vec<u8>),
     /// The true time of each event that is kept.
     event_times: VecDeque<u64>,
@@ -98,8 +100,12 @@ impl Checker {
         }
         self.requests.retain(|id, _| stored.contains_key(id));
         if let (Op::Submit(submit), Ok(Output::Submit(submitted))) = (op, answer) {
-            self.check_submit(submit, step.subject, submitted);
+            match submit.charges.first().filter(|_| submitted.permitted) {
+                Some(charge) => self.check_budget(charge),
+                None => self.check_submit(submit, step.subject, submitted),
+            }
         }
+        self.happened.extend((answer == &Err(Rejection::BudgetSpent)).then(|| "spent a budget".into()));
         if let (Op::Claim(claim), Ok(_)) = (op, answer) {
             let known = &self.requests[&claim.id];
             assert!(self.permits_claim(claim, known), "claimed without enough approval");
@@ -162,6 +168,15 @@ impl Checker {
     fn suffice<'a>(&self, people: impl IntoIterator<Item = &'a String>, action: u8, context: Context) -> bool {
         let listed = people.into_iter().filter(|person| self.policy.voters().contains(&person.as_str()));
         listed.count() >= self.policy.quorum(action, context) as usize
+    }
+
+    fn check_budget(&mut self, charge: &Charge) {
+        // Each setting back of the clock adds a millisecond to the log.
+        self.spent.retain(|(time, _)| self.true_time + 20 < time + charge.per.0);
+        self.spent.push((self.true_time, charge.amount));
+        let sum: u128 = self.spent.iter().map(|(_, amount)| amount).sum();
+        assert!(!self.is_frozen, "permitted during a freeze");
+        assert!(self.spent.len() as u64 <= charge.count_max && sum <= charge.sum_max, "a budget is overspent");
     }
 
     fn check_submit(&mut self, submit: &Submit, action: u8, submitted: &Submitted) {

@@ -149,7 +149,7 @@ fn the_ledger_keeps_its_promises_through_power_cuts_full_disks_and_wrong_clocks(
                   refused frozen, refused limit, refused repeated, refused rule, refused unattended, \
                   refused undeliverable, grant_revoked, grant_expired, breaker_tripped, policy_activated, \
                   clock_jumped, delivered, slot_started, slot_ended, slot_queued, job_overdue, pruned, restored, \
-                  settled by a grant, lost power, lost an unanswered batch, wrote on a full disk";
+                  settled by a grant, spent a budget, lost power, lost an unanswered batch, wrote on a full disk";
     let lacking: Vec<_> = wanted.split(", ").filter(|each| !happened.contains(*each)).collect();
     assert_eq!(lacking, [""; 0], "never happened, which a few seeds may not bring about");
 }

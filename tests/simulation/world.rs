@@ -2,7 +2,7 @@
 
 use countersign_broker::keys::{Digested, Digests, Keyring, Sealed, Sealing, Sha256};
 use countersign_broker::ledger::*;
-use countersign_client::v1::{Cause, Context, Decision, Role, Scope};
+use countersign_client::v1::{Basis, Cause, Context, Decision, Role, Scope};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -132,7 +132,7 @@ impl World {
         let request = lively.choose(&mut self.random).copied();
         let id = request.map_or(RequestId::new(1, 1), |(request, _)| request.id);
         let mut origin = Origin { judged_under: Some(seen.head.policy_generation), ..Origin::default() };
-        let op: Op = match (self.random.random_range(0..260), request) {
+        let op: Op = match (self.random.random_range(0..280), request) {
             (0..70, _) | (70..160, None) => self.submit(agent, *subject, seen.policy).into(),
             (70..125, Some((request, action))) => self.vote(request, action, seen.policy).into(),
             (125..160, Some((request, action))) => {
@@ -165,6 +165,7 @@ impl World {
             (187..220, _) if seen.is_frozen => Unfreeze { seen: seen.head.last_freeze }.into(),
             (187..202, _) => self.delivery(id).into(),
             (202..238, _) => self.slot_command(),
+            (260.., _) => self.spend(agent, seen.policy).into(),
             _ => Tick { retention: RETENTION, published: u64::MAX }.into(),
         };
         Command { origin, op }
@@ -211,7 +212,17 @@ impl World {
             ruling: self.ruling(hold),
             key: self.random.random_bool(0.5).then_some(KeyDigests { order: 0, digests: key }),
             id_salt: self.random.random(),
+            charges: Vec::new(),
+            accepts_edits: false,
+            is_editable: false,
         }
+    }
+
+    /// What a rule with a budget allows.
+    fn spend(&mut self, agent: String, policy: Policy) -> Submit {
+        let amount = self.random.random_range(0..8);
+        let charge = Charge { rule: "budget".into(), amount, count_max: 3, sum_max: 10, per: RETENTION };
+        Submit { ruling: Ruling::Allow(Basis::Rule), charges: vec![charge], ..self.submit(agent, 0, policy) }
     }
 
     fn vote(&mut self, request: &Request, action: u8, policy: Policy) -> CastVote {
@@ -227,6 +238,10 @@ impl World {
             grant_description: Some(self.sealed(0)),
             similar: false,
             similar_description: None,
+            revise: false,
+            edits_seen: 0,
+            judged_edits: 0,
+            edit: None,
         }
     }
 
@@ -239,6 +254,8 @@ impl World {
             attempt: Sha256::of(&[&[self.random.random_range(0..3)]]),
             rulings: contexts.map(|context| self.ruling(policy.terms(action, *context))).collect(),
             grounds: Some((Vec::new(), self.sealed(0))),
+            edits: 0,
+            charges: Vec::new(),
         }
     }
 

@@ -3,13 +3,30 @@ use countersign_client::{Action, Client, Context, Error, rpc};
 
 pub const SESSION: &str = "story";
 
+/// Cards for [`refund`], to end a policy with.
+pub const REFUNDS: &str = r#"
+[tools.refund]
+title = "Refund {amount} EUR to {customer}"
+fields = ["customer", "amount"]
+editable = ["amount", "message", "urgent"]
+"#;
+
 /// A command to ask about, in a place that does not exist. Nothing runs it.
 pub fn shell(command: &str) -> Action {
-    Action::shell(command)
-        .in_project("/nowhere/project")
-        .in_directory("/nowhere/project")
-        .with_home("/nowhere/home")
-        .at_site("here")
+    nowhere(Action::shell(command))
+}
+
+pub fn tool(name: &str, args: &impl ToString) -> Action {
+    nowhere(Action::tool(name, args.to_string()))
+}
+
+/// `amount` is JSON.
+pub fn refund(amount: &str) -> Action {
+    tool("refund", &format!(r#"{{"amount":{amount},"customer":"Ana"}}"#))
+}
+
+fn nowhere(action: Action) -> Action {
+    action.in_project("/nowhere/project").in_directory("/nowhere/project").with_home("/nowhere/home").at_site("here")
 }
 
 /// So many bytes of words that hardly compress.
@@ -43,6 +60,24 @@ pub trait Calls {
         let request = self.ask(command).await;
         assert_eq!(request.state(), State::Pending, "{request:#?}");
         request.id
+    }
+
+    /// As an asker that accepts edits.
+    async fn hold_editable(&self, action: &Action) -> String {
+        let request = self.try_submit(action, |submit| submit.accepts_edits = true).await.unwrap().request.unwrap();
+        assert_eq!(request.state(), State::Pending, "{request:#?}");
+        request.id
+    }
+
+    async fn try_edit(&self, id: &str, edits: &[(&str, &str)]) -> Result<v1::VoteResponse, Error> {
+        let edits = edits.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        self.try_vote(v1::VoteRequest {
+            id: id.into(),
+            decision: Decision::Approve.into(),
+            edits,
+            ..Default::default()
+        })
+        .await
     }
 
     async fn try_approve(&self, id: &str, scope: Scope) -> Result<v1::VoteResponse, Error> {

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::broker::{Broker, Setup};
-pub use self::calls::{Calls, SESSION, noise, shell};
+pub use self::calls::{Calls, REFUNDS, SESSION, noise, refund, shell, tool};
 pub use self::clock::FakeClock;
 pub use self::cluster::Cluster;
 pub use self::disk::SmallDisk;

@@ -1,5 +1,6 @@
 //! Submit: an agent asks.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
@@ -7,14 +8,14 @@ use countersign_policy::{self as policy, Policy};
 use countersign_proto::v1::{self, Basis, State};
 use prost::Message;
 
-use super::describing::describe;
+use super::describing::{Extras, describe};
 use super::job_asking::JobAsking;
-use super::judge::{self, Judged};
+use super::judge::{self, Circumstances, Judged};
 use super::subject::Subject;
 use super::{Api, Call, Reply, input, notice, terms};
 use crate::keys::{Digested, Sealing};
 use crate::ledger::{
-    AllowedByRule, Asker, Asking, Brief, Handling, Hold, KeyDigests, Origin, Ruling, Submit, Submitted,
+    AllowedByRule, Asker, Asking, Brief, Handling, Hold, KeyDigests, Origin, Request, Ruling, Submit, Submitted,
 };
 use crate::log::{Committed, View};
 use crate::settings::Audit;
@@ -28,6 +29,15 @@ struct Checked {
     timeout: Option<Duration>,
     reply_to: String,
     wishes_bypass: bool,
+    accepts_edits: bool,
+    wants_receipt: bool,
+    metadata: BTreeMap<String, String>,
+}
+
+impl Checked {
+    fn circumstances(&self, call: &Call) -> Circumstances<'_> {
+        Circumstances { wishes_bypass: self.wishes_bypass, ..Circumstances::of(call, &self.asker) }
+    }
 }
 
 /// What an asker is told of an action that rules alone allow, since that leaves no request.
@@ -37,30 +47,45 @@ struct Allowance {
     policy_generation: u64,
     observes: bool,
     confinement: Option<v1::Confinement>,
+    is_editable: bool,
 }
 
 impl Api {
     pub async fn submit(&self, call: &Call, input: v1::SubmitRequest) -> Reply<v1::SubmitResponse> {
         let bytes = input.encoded_len();
         let checked = self.in_turn(call, bytes, || self.check_submit(call, input)).await?;
-        if self.settings.audit == Audit::Relaxed
-            && let Some(response) = self.in_turn(call, bytes, || self.allow_before_recording(call, &checked)).await?
-        {
-            return Ok(response);
+        let (mut response, stored) = self.answer(call, bytes, &checked).await?;
+        if let Some(shown) = response.request.as_ref().filter(|_| response.permitted && checked.wants_receipt) {
+            let receipt = || self.receipt(shown, &checked.subject.action, stored.as_ref(), checked.key.as_ref());
+            response.receipt = self.in_turn(call, bytes, receipt).await?;
         }
-        let command = |view: &View, policy: &Policy| self.submit_command(call, &checked, view, policy);
+        Ok(response)
+    }
+
+    async fn answer(
+        &self,
+        call: &Call,
+        bytes: usize,
+        checked: &Checked,
+    ) -> Reply<(v1::SubmitResponse, Option<Request>)> {
+        if self.settings.audit == Audit::Relaxed
+            && let Some(response) = self.in_turn(call, bytes, || self.allow_before_recording(call, checked)).await?
+        {
+            return Ok((response, None));
+        }
+        let command = |view: &View, policy: &Policy| self.submit_command(call, checked, view, policy);
         let (Committed { answer, cursor }, allowance) = match self.commit_judged(call, bytes, command).await? {
             Continue(committed) => committed,
-            Break(looks) => return Ok(v1::SubmitResponse { looks, ..Default::default() }),
+            Break(looks) => return Ok((v1::SubmitResponse { looks, ..Default::default() }, None)),
         };
-        let Submitted { request, permitted, deferred } = answer;
+        let Submitted { request: stored, permitted, deferred } = answer;
         let (observes, confinement) = (allowance.observes, allowance.confinement.clone().filter(|_| permitted));
-        let request = match request {
-            Some(request) => self.present(&request)?,
-            None => allowance.present(&checked),
+        let request = match &stored {
+            Some(request) => self.present(request)?,
+            None => allowance.present(checked),
         };
         let request = Some(v1::Request { observed: permitted && observes, confinement, ..request });
-        Ok(v1::SubmitResponse { permitted, request, deferred, cursor: Some(cursor), looks: Vec::new() })
+        Ok((v1::SubmitResponse { permitted, request, deferred, cursor: Some(cursor), ..Default::default() }, stored))
     }
 
     fn check_submit(&self, call: &Call, input: v1::SubmitRequest) -> Reply<Checked> {
@@ -82,6 +107,9 @@ impl Api {
             timeout: input::duration("timeout", input.timeout)?,
             reply_to: input::label("reply_to", &input.reply_to)?,
             wishes_bypass: input.wishes_bypass,
+            accepts_edits: input.accepts_edits,
+            wants_receipt: input.wants_receipt,
+            metadata: input::metadata(input.metadata)?,
             subject,
             asker,
         })
@@ -95,14 +123,14 @@ impl Api {
         }
     }
 
-    /// `None` unless rules alone allow the action.
+    /// `None` unless rules alone allow the action, with no budget to keep.
     fn allow_before_recording(&self, call: &Call, checked: &Checked) -> Reply<Option<v1::SubmitResponse>> {
         let view = self.log.view()?;
         // The body may have come long after the headers, and the ledger will not see this caller.
         call.still_stands(&view)?;
-        let judged = self.judge(call, view.policy()?, &checked.subject.action, &checked.asker, checked.wishes_bypass);
+        let judged = self.judge(&view, &checked.subject.action, checked.circumstances(call))?;
         let is_replay = checked.key.as_ref().map_or(Ok(None), |key| key.find(&view.tables))?.is_some();
-        if !judged.is_allowed_by_rule() || view.head.is_frozen() || is_replay {
+        if !judged.is_allowed_by_rule() || !judged.charges.is_empty() || view.head.is_frozen() || is_replay {
             return Ok(None);
         }
         let (asking, allowance) = self.asking(call, checked, judged, &view)?;
@@ -117,7 +145,10 @@ impl Api {
         let (action, job) = (&subject.action, judge::job_of(call, asker));
         let (read_only_hint, broker_home) = (action.read_only_hint(), self.home.clone());
         let past = v1::PastAction { job: job.into(), read_only_hint, broker_home, ..Default::default() };
-        let (card, brief) = describe(&judged, subject, asker, reason.clone(), past);
+        let extras =
+            Extras { reason: reason.clone(), past, accepts_edits: checked.accepts_edits, original: Vec::new() };
+        let (card, brief) = describe(view.policy()?, &judged, subject, asker, extras);
+        let (is_editable, brief) = (card.is_editable(), Brief { metadata: checked.metadata.clone(), ..brief });
         let (card, card_hash) = self.seal_stored_card(&card)?;
         let policy::Judgement { rules, observes, unbypassed, confinement, .. } = judged.judgement;
         let confinement = confinement.map(crate::wire::confinement);
@@ -130,7 +161,17 @@ impl Api {
             can_look: action.place().sight != policy::Sight::Blind && job.is_empty(),
             would_deny: observes && unbypassed == policy::Verdict::Deny,
         };
-        Ok((asking, Allowance { brief, rules, policy_generation: view.head.policy_generation, observes, confinement }))
+        Ok((
+            asking,
+            Allowance {
+                brief,
+                rules,
+                policy_generation: view.head.policy_generation,
+                observes,
+                confinement,
+                is_editable,
+            },
+        ))
     }
 
     fn submit_command(
@@ -140,12 +181,13 @@ impl Api {
         view: &View,
         policy: &Policy,
     ) -> Reply<ControlFlow<Vec<v1::Look>, (Submit, Allowance)>> {
-        let mut judged = self.judge(call, policy, &checked.subject.action, &checked.asker, checked.wishes_bypass);
+        let mut judged = self.judge(view, &checked.subject.action, checked.circumstances(call))?;
         let looks = self.looks(&mut judged, call, &checked.asker, view)?;
         if !looks.is_empty() {
             return Ok(Break(looks));
         }
         let ruling = judged.ruling.map(|stated| self.hold(checked, policy, &judged, stated));
+        let charges = std::mem::take(&mut judged.charges);
         let (mut asking, allowance) = self.asking(call, checked, judged, view)?;
         if asking.asker.session.is_empty() && matches!(&ruling, Ruling::Ask(hold) if hold.handling == Handling::Defer) {
             asking.asker.session = terms::DEFERRED_SESSION.into();
@@ -157,6 +199,9 @@ impl Api {
             ruling,
             key: checked.key.clone(),
             id_salt: rand::random(),
+            charges,
+            accepts_edits: checked.accepts_edits,
+            is_editable: allowance.is_editable,
         };
         Ok(Continue((submit, allowance)))
     }
@@ -209,6 +254,7 @@ impl Allowance {
             notice: notice::ALLOWED.into(),
             rules: self.rules,
             messages: self.brief.messages,
+            metadata: self.brief.metadata,
             policy_generation: self.policy_generation,
             observed: self.observes,
             confinement: self.confinement,

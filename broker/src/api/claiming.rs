@@ -2,14 +2,15 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use countersign_policy::Policy;
+use countersign_policy::{Action, Policy};
 use countersign_proto::v1::{self, Context, Reason, Role};
 use prost::Message;
 
-use super::judge::Judged;
+use super::editing::Presented;
+use super::judge::{Circumstances, Judged};
 use super::subject::Subject;
 use super::{Api, ApiError, Call, Reply, input, judge, requests, terms};
-use crate::keys::{Sealing, Sha256};
+use crate::keys::{Digests, Sealing, Sha256};
 use crate::ledger::{Asker, Brief, Cancel, Claim, Outcome, Rejection, Report, Request, Ruling, Stage};
 use crate::log::{Committed, View};
 
@@ -26,58 +27,65 @@ impl Api {
         let stage = requests::find(&*self.log.view()?, call, id)?.stage;
         let call = &call.vital_if(matches!(stage, Stage::Approved { .. }));
         let subject = self.in_turn(call, bytes, || self.subject(call, input.action, None)).await?;
-        let command = |view: &View, policy: &Policy| {
+        let command = |view: &View, _: &Policy| {
             let request = requests::find(view, call, id)?;
-            let mut judgements = self.judge_claim(call, policy, &subject, &request, context);
+            let Presented { digests, edited } = self.presented(view, &request, &subject, input.accepts_edits)?;
+            let action = edited.as_ref().unwrap_or(&subject.action);
+            let mut judgements = self.judge_claim(call, view, action, &request, context)?;
             for (asker, judged) in &mut judgements {
                 let looks = self.looks(judged, call, asker, view)?;
                 if !looks.is_empty() {
                     return Ok(Break(looks));
                 }
             }
-            Ok(Continue((self.claim_command(&subject, &request, judgements, attempt)?, ())))
-        };
-        Ok(match self.commit_judged(call, bytes, command).await? {
-            Break(looks) => v1::ClaimResponse { looks, ..Default::default() },
-            Continue((Committed { answer, cursor }, ())) => {
-                let (request, cursor) = (Some(self.present(&answer)?), Some(cursor));
-                v1::ClaimResponse { permitted: true, request, cursor, looks: Vec::new() }
+            if !digests.contains(&request.fingerprint.action) {
+                return Err(self.action_changed(&subject, &request)?);
             }
-        })
+            Ok(Continue((self.claim_command(digests, &request, judgements, attempt)?, edited)))
+        };
+        let (Committed { answer, cursor }, edited) = match self.commit_judged(call, bytes, command).await? {
+            Break(looks) => return Ok(v1::ClaimResponse { looks, ..Default::default() }),
+            Continue(committed) => committed,
+        };
+        let (request, action) = (self.present(&answer)?, edited.as_ref().unwrap_or(&subject.action));
+        let receipt = match input.wants_receipt {
+            true => self.in_turn(call, bytes, || self.receipt(&request, action, Some(&answer), None)).await?,
+            false => String::new(),
+        };
+        let (args, cursor) = (edited.as_ref().map(Action::args).unwrap_or_default(), Some(cursor));
+        Ok(v1::ClaimResponse { permitted: true, request: Some(request), cursor, looks: Vec::new(), args, receipt })
     }
 
     /// A claim is judged for the context that it states, and for each in which the request was asked for.
     fn judge_claim(
         &self,
         call: &Call,
-        policy: &Policy,
-        subject: &Subject,
+        view: &View,
+        action: &Action,
         request: &Request,
         stated: Context,
-    ) -> Vec<(Asker, Judged)> {
+    ) -> Reply<Vec<(Asker, Judged)>> {
+        let has_paid = matches!(request.stage, Stage::Claimed { .. });
         let is_new = ![Context::Unspecified, request.asker.context].contains(&stated);
         let others = request.joined_from.iter().chain(is_new.then_some(&stated));
         let judge = |context: &Context| {
             let asker = Asker { context: judge::context_of(call, *context), ..request.asker.clone() };
-            let judged = self.judge(call, policy, &subject.action, &asker, false);
-            (asker, judged)
+            let judged = self.judge(view, action, Circumstances { has_paid, ..Circumstances::of(call, &asker) })?;
+            Ok((asker, judged))
         };
         std::iter::once(&request.asker.context).chain(others).map(judge).collect()
     }
 
     fn claim_command(
         &self,
-        subject: &Subject,
+        action: Digests,
         request: &Request,
         judgements: Vec<(Asker, Judged)>,
         attempt: Sha256,
     ) -> Reply<Claim> {
-        let action = subject.digests(&self.keys);
-        if !action.contains(&request.fingerprint.action) {
-            return Err(self.action_changed(subject, request)?);
-        }
-        let (mut rulings, mut grounds) = (Vec::new(), None);
-        for (asker, Judged { judgement, ruling }) in judgements {
+        let (mut rulings, mut grounds, mut charges) = (Vec::new(), None, Vec::new());
+        for (asker, Judged { judgement, ruling, charges: own, .. }) in judgements {
+            charges.extend(own);
             let is_refused = matches!(ruling, Ruling::Refuse(_));
             if is_refused || (grounds.is_none() && judgement.rules != request.rules) {
                 let brief = Brief { messages: judgement.messages, ..self.open_brief(request)? };
@@ -85,7 +93,9 @@ impl Api {
             }
             rulings.push(ruling.map(|stated| terms::ledger_terms(stated, &asker)));
         }
-        Ok(Claim { id: request.id, action, attempt, rulings, grounds })
+        charges.sort_by(|a, b| a.rule.cmp(&b.rule));
+        charges.dedup_by(|a, b| a.rule == b.rule);
+        Ok(Claim { id: request.id, action, attempt, rulings, grounds, edits: request.edits.len(), charges })
     }
 
     fn action_changed(&self, subject: &Subject, request: &Request) -> Reply<ApiError> {

@@ -1,5 +1,6 @@
 //! Checks on the fields of a call. No error quotes what it refuses.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_policy::Shown;
@@ -11,6 +12,8 @@ use super::{ApiError, Reply};
 use crate::ledger::{Millis, RequestId};
 
 const REMARK_BYTES_MAX: usize = 32 << 10;
+const METADATA_BYTES_MAX: usize = 4 << 10;
+const METADATA_ENTRIES_MAX: usize = 16;
 
 pub fn request_id(text: &str) -> Reply<RequestId> {
     if text.is_empty() {
@@ -48,6 +51,18 @@ pub fn required_label(field: &str, text: &str) -> Reply<String> {
 pub fn remark(field: &str, text: &str) -> Reply<String> {
     within(field, text, REMARK_BYTES_MAX)?;
     Ok(Shown::text(text.trim()).into())
+}
+
+/// It goes back to programs as it came, so it is not masked.
+pub fn metadata(entries: BTreeMap<String, String>) -> Reply<BTreeMap<String, String>> {
+    let bytes: usize = entries.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if entries.len() > METADATA_ENTRIES_MAX || bytes > METADATA_BYTES_MAX {
+        let message =
+            format!("`metadata` is over the limit of {METADATA_ENTRIES_MAX} entries and {METADATA_BYTES_MAX} bytes");
+        return Err(ApiError::new(Reason::TooLarge, message));
+    }
+    entries.keys().try_for_each(|key| required_label("a key of metadata", key).map(drop))?;
+    Ok(entries)
 }
 
 pub fn within(field: &str, text: &str, bytes_max: usize) -> Reply<()> {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use countersign_policy::{self as policy, Action, Bypass, Judgement, Policy, Verdict};
+use countersign_policy::{self as policy, Action, Bypass, Judgement, Verdict};
 use countersign_proto::v1::{self, Basis, Cause, Context, Role};
 
 use super::{Api, Call, Reply};
-use crate::ledger::{self, Asker, Ruling};
+use crate::ledger::{self, Asker, Charge, Ruling};
 use crate::log::View;
 use crate::wire;
 
@@ -14,6 +14,26 @@ pub struct Judged {
     pub judgement: Judgement,
     /// With policy's terms, if the action is held.
     pub ruling: Ruling<policy::Terms>,
+    /// What permitting it takes from budgets, each of which had room.
+    pub charges: Vec<Charge>,
+    /// The rules whose budgets had none.
+    pub spent: Vec<String>,
+}
+
+/// What a judgement depends on, besides the policy and the action.
+#[derive(Clone, Copy)]
+pub struct Circumstances<'a> {
+    pub asker: &'a Asker,
+    pub job: &'a str,
+    pub wishes_bypass: bool,
+    /// A claim that is repeated has paid already.
+    pub has_paid: bool,
+}
+
+impl<'a> Circumstances<'a> {
+    pub fn of(call: &Call, asker: &'a Asker) -> Self {
+        Self { asker, job: job_of(call, asker), wishes_bypass: false, has_paid: false }
+    }
 }
 
 /// A cron credential is always `cron`, and silence is `headless`.
@@ -45,18 +65,23 @@ impl Api {
         Ok(wire::looks(std::mem::take(&mut judged.judgement.looks), age.map(|age| Duration::from_millis(age.0))))
     }
 
-    pub(super) fn judge(
-        &self,
-        call: &Call,
-        policy: &Policy,
-        action: &Action,
-        asker: &Asker,
-        wishes_bypass: bool,
-    ) -> Judged {
-        let (context, job) = (wire::context(asker.context), job_of(call, asker));
-        let agent = &asker.agent;
-        let judgement =
-            policy.judge(action, &policy::Asker { agent, context, job, wishes_bypass, broker_home: &self.home });
+    pub(super) fn judge(&self, view: &View, action: &Action, circumstances: Circumstances) -> Reply<Judged> {
+        let Circumstances { asker, job, wishes_bypass, has_paid } = circumstances;
+        let (policy, clock, agent, mut spent) = (view.policy()?, view.clock(), &asker.agent, Vec::new());
+        let (context, time, broker_home) = (wire::context(asker.context), Some(clock.wall().into()), &self.home);
+        // A rule that is spent charges nothing, so each round leaves fewer.
+        let (judgement, charges) = loop {
+            let asker = policy::Asker { agent, context, job, wishes_bypass, broker_home, time, spent: &spent };
+            let mut judgement = policy.judge(action, &asker);
+            let stated = std::mem::take(&mut judgement.charges).into_iter().filter(|_| !has_paid);
+            let (charges, known) = (Vec::from_iter(stated.map(charge)), spent.len());
+            for charge in &charges {
+                spent.extend((!charge.fits(&view.tables, &view.head, &clock)?).then(|| charge.rule.clone()));
+            }
+            if spent.len() == known {
+                break (judgement, charges);
+            }
+        };
         let ruling = match (judgement.floor, judgement.verdict, judgement.bypass) {
             (true, ..) => Ruling::Refuse(Cause::Floor),
             (_, Verdict::Deny, _) => Ruling::Refuse(Cause::Rule),
@@ -66,8 +91,12 @@ impl Api {
             (_, Verdict::Allow, Some(Bypass::Observe)) => Ruling::Allow(Basis::Observe),
             (_, Verdict::Allow, None) => Ruling::Allow(Basis::Rule),
         };
-        Judged { judgement, ruling }
+        Ok(Judged { judgement, ruling, charges, spent })
     }
+}
+
+fn charge(policy::Charge { rule, amount, count_max, sum_max, per }: policy::Charge) -> Charge {
+    Charge { rule, amount, count_max, sum_max, per: per.into() }
 }
 
 impl Judged {

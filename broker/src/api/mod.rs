@@ -6,6 +6,7 @@ mod asking;
 mod backup;
 mod claiming;
 mod describing;
+mod editing;
 mod events;
 mod freeze;
 mod input;
@@ -17,6 +18,7 @@ mod overview;
 mod paging;
 mod people;
 mod present;
+mod receipts;
 mod records;
 mod requests;
 mod sealing;
@@ -136,7 +138,7 @@ impl Api {
         self.budgets.turns.run(&call.caller.name, bytes, rules, work).await
     }
 
-    /// Logs a command that `judge` builds from the policy in force, again if the policy changes meanwhile. Also answers
+    /// Logs a command that `judge` builds from the policy in force, again if that or a budget changes meanwhile. Also answers
     /// what `judge` gave beside the command that was applied. `bytes` is the size of the action, if there is one.
     /// With `Break`, nothing is logged.
     async fn commit_judged<O: Operation, T, B>(

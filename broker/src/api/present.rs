@@ -4,7 +4,7 @@ use countersign_proto::v1;
 
 use super::notice::notice;
 use super::{Api, Reply, terms};
-use crate::ledger::{Asker, Brief, Clock, Escalation, Request, Requirement, Terms, Vote};
+use crate::ledger::{Asker, Brief, Clock, Edit, Escalation, Request, Requirement, Terms, Vote};
 
 impl Api {
     /// Without its card.
@@ -12,13 +12,19 @@ impl Api {
         let Asker { agent, session, context, site } = request.asker.clone();
         let view = self.log.last_view()?;
         let date = |time| Some(view.head.clock.date(time).into());
-        let Brief { summary, messages, .. } = self.open_brief(request)?;
+        let Brief { summary, messages, title, metadata, .. } = self.open_brief(request)?;
         let owner = &request.fingerprint.card.0;
         let outcome = request.outcome.as_ref().map(|outcome| {
             let detail = self.open_remark(owner, outcome.detail.as_ref())?;
             Reply::Ok(v1::Outcome { succeeded: outcome.succeeded, exit_code: outcome.exit_code, detail })
         });
+        let edit = |edit: &Edit| {
+            Ok(v1::Edit { person: edit.person.clone(), time: date(edit.time), changes: self.open_changes(edit)? })
+        };
         let mut shown = v1::Request {
+            title,
+            metadata,
+            edits: request.edits.iter().map(edit).collect::<Reply<_>>()?,
             id: request.id.to_string(),
             state: request.stage.state().into(),
             cause: request.stage.cause().into(),
@@ -76,6 +82,7 @@ impl Api {
             time: Some(clock.date(vote.time).into()),
             identity: vote.identity.as_ref().map(Into::into),
             similar: vote.similar,
+            revise: vote.revise,
             gateway: vote.identity.as_ref().map(|identity| identity.gateway.clone()).unwrap_or_default(),
         })
     }

@@ -78,7 +78,8 @@ fn mentions(request: &v1::Request, query: &str) -> bool {
     if query.is_empty() {
         return true;
     }
-    let own = [&request.id, &request.summary, &request.agent, &request.session, &request.site, &request.tool];
+    let own =
+        [&request.id, &request.summary, &request.title, &request.agent, &request.session, &request.site, &request.tool];
     let fields = own.into_iter().chain(&request.rules).chain(request.votes.iter().map(|vote| &vote.person));
     let text = fields.map(String::as_str).collect::<Vec<_>>().join(" ").to_lowercase();
     query.split_whitespace().all(|word| text.contains(word))

@@ -74,6 +74,12 @@ pub fn bound_to(environment: &Environment, mut bytes: Vec<u8>) -> Vec<u8> {
     bytes
 }
 
+impl From<Action> for Subject {
+    fn from(action: Action) -> Self {
+        Self { action, job: None, environment: Environment::default() }
+    }
+}
+
 impl Subject {
     /// What a request is rejoined and claimed by.
     pub fn digests(&self, keys: &Keyring) -> Digests {
@@ -90,6 +96,11 @@ impl Subject {
     /// A job's grants are for exactly its action, and rules do not see an environment.
     pub fn takes_similar_grants(&self) -> bool {
         self.job.is_none() && self.environment == Environment::default()
+    }
+
+    /// An edited card is built from what was kept, and an environment is not.
+    pub fn takes_edits(&self) -> bool {
+        self.environment == Environment::default()
     }
 
     /// Adds what policy does not know of.

@@ -25,12 +25,23 @@ impl Api {
         if similar && scope == Scope::Once {
             return Err(ApiError::invalid("`similar` leaves a grant, so it needs the scope `session` or `always`"));
         }
+        let (revise, edits_seen) = (input.revise, input.edits_seen as usize);
+        if revise && (decision != Decision::Deny || reason.is_empty()) {
+            return Err(ApiError::invalid("asking for changes is a denial with a reason that says what to change"));
+        }
+        if !input.edits.is_empty() && scope != Scope::Once {
+            return Err(ApiError::invalid("an edit is approved once, and leaves no grant"));
+        }
 
         let command = |view: &View, policy: &Policy| {
             let (person, request) = (person(call, identity.as_ref(), policy)?, requests::find(view, call, id)?);
             let breaker = || terms::breaker(&policy.terms(&request.asker.agent, &[]), &request.asker);
             let descriptions =
                 if scope > Scope::Once { self.grant_descriptions(view, &request)? } else { (None, None) };
+            let terms = terms::of_request(policy, &request);
+            // The ledger turns anyone else away, who should not learn what policy makes of an edit.
+            let may_edit = !input.edits.is_empty() && terms.admits(&person, true);
+            let edit = may_edit.then(|| self.new_version(view, &request, &person, &input.edits)).transpose()?.flatten();
             let vote = CastVote {
                 id,
                 person,
@@ -38,11 +49,15 @@ impl Api {
                 decision,
                 scope,
                 reason: self.seal_remark(&request.fingerprint.card.0, &reason)?,
-                terms: terms::of_request(policy, &request),
+                terms,
                 breaker: if decision == Decision::Deny { breaker() } else { 0 },
                 grant_description: descriptions.0,
                 similar,
                 similar_description: descriptions.1.filter(|_| similar),
+                revise,
+                edits_seen,
+                judged_edits: request.edits.len(),
+                edit,
             };
             Ok(Continue::<Infallible, _>((vote, ())))
         };
@@ -50,8 +65,9 @@ impl Api {
         if let Some(error) = stranger {
             return Err(self.forbid(call, identity, error).await);
         }
+        let bytes = input.edits.values().map(|value| value.len() + 1).sum();
         let Continue((Committed { answer: (result, request), cursor }, ())) =
-            self.commit_judged(call, 0, command).await?;
+            self.commit_judged(call, bytes, command).await?;
         Ok(v1::VoteResponse { result: result.into(), request: Some(self.present(&request)?), cursor: Some(cursor) })
     }
 

@@ -4,7 +4,7 @@ use countersign_proto::v1::{Cursor, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use super::events::{Actor, event};
-use super::{Applied, Clock, Freeze, Frozen, Ledger, Stage, VERSION, WallTime, tables};
+use super::{Applied, Clock, Freeze, Frozen, Ledger, LogTime, Stage, VERSION, WallTime, tables};
 use crate::keys::{KeyId, Sha256};
 use crate::store::{Read, StoreError};
 
@@ -29,6 +29,9 @@ pub struct Head {
     pub freezes: Vec<Frozen>,
     /// Every key that stored values may name.
     pub keys: Vec<KeyId>,
+    /// When each was followed by the next, if that is known.
+    #[serde(default)]
+    pub keys_replaced: Vec<(KeyId, LogTime)>,
     /// Nothing is known of slots up to here, so none of them may run.
     pub slot_horizon: WallTime,
     /// When the store was last restored. Slots up to then may have run.
@@ -98,6 +101,7 @@ pub struct RegisterKey {
 impl RegisterKey {
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
         if !ledger.head.keys.contains(&self.key) {
+            ledger.head.keys_replaced.extend(ledger.head.keys.last().map(|key| (*key, ledger.now)));
             ledger.head.keys.push(self.key);
         }
         Ok(())

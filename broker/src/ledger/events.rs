@@ -102,6 +102,7 @@ impl Request {
             traceparent: self.traceparent.clone(),
             subject: match self.covered_by.as_slice() {
                 several @ [_, _, ..] => Vec::from_iter(several.iter().map(ToString::to_string)).join(" "),
+                _ if self.votes.iter().any(|vote| vote.revise) => "revise".into(),
                 _ => String::new(),
             },
             outcome: match (self.stage.basis(), self.would_deny) {

@@ -8,8 +8,12 @@ use super::{Request, RequestId};
 pub enum Rejection {
     #[error("this token no longer works")]
     TokenEnded,
-    #[error("the policy changed while this call was judged; try again")]
+    #[error("the policy or the request changed while this call was judged; try again")]
     StalePolicy,
+    #[error("a budget was spent while this call was judged; try again")]
+    BudgetSpent,
+    #[error("this request has been edited since you read it; read it again")]
+    Edited,
     #[error("there is no request {0}")]
     NoSuchRequest(RequestId),
     #[error("there is no grant {0}")]

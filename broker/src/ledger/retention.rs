@@ -53,8 +53,9 @@ impl Ledger<'_, '_> {
     }
 
     fn erase_request(&mut self, number: u64) -> Result<(), StoreError> {
-        for key in tables::REQUESTS.get_if_whole(self.tables, number)?.into_iter().flat_map(|request| request.keys) {
-            tables::KEYS.remove(self.tables, (key.order, key.digest.mac))?;
+        if let Some(request) = tables::REQUESTS.get_if_whole(self.tables, number)? {
+            request.keys.iter().try_for_each(|key| tables::KEYS.remove(self.tables, (key.order, key.digest.mac)))?;
+            request.edits.iter().try_for_each(|edit| tables::CARDS.remove(self.tables, edit.sequence))?;
         }
         tables::DELIVERIES.remove_all(self.tables, number)?;
         tables::LIVE_DELIVERIES.remove_all(self.tables, number)?;

@@ -4,7 +4,7 @@
 //! `#[serde(default)]`: a broker that lacks the field skips it. If it changes what the ledger does, raise
 //! [`VERSION`](super::VERSION), and set or heed the field only once `Head::version` has reached that.
 
-use super::access::Session;
+use super::access::{Session, Spending};
 use super::deliveries::Lease;
 use super::requests::{Load, RefusedCards};
 use super::tick::Due;
@@ -32,6 +32,8 @@ pub(super) static REFUSED_CARDS: Table<RefusedCards> = Table::new(Shelf::State, 
 pub(super) static USAGE: Table<super::Usage> = Table::new(Shelf::State, b'U');
 /// By agent and session.
 pub(super) static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
+/// By the name of a rule.
+pub(super) static SPENDING: Table<Spending> = Table::new(Shelf::State, b'B');
 /// By the number of the request that left it.
 pub static GRANTS: Table<Grant> = Table::new(Shelf::State, b'g');
 /// Grant numbers, by agent, session (empty for `always`), unattendedness and reach digest. A grant for similar
@@ -46,7 +48,7 @@ pub static LIVE_DELIVERIES: Table<(u64, String)> = Table::new(Shelf::State, b'd'
 
 /// By number.
 pub static REQUESTS: Table<Request> = Table::new(Shelf::Requests, b'r');
-/// By the sequence of the event that brought it, which is its request's number if it has one.
+/// By the sequence of the event that brought it, which is its request's number unless it is an edit's or has none.
 pub static CARDS: Table<Sealed> = Table::new(Shelf::Cards, b'c');
 /// By sequence.
 pub static EVENTS: Table<StoredEvent> = Table::new(Shelf::Events, b'e');

@@ -17,6 +17,7 @@ pub(super) enum Due {
     Session(String, String),
     Slot(SlotName),
     Lease(String),
+    Spending(String),
     /// By agent, name and site.
     Job(String, String, String),
 }
@@ -26,6 +27,7 @@ impl Key for Due {
         match self {
             Self::Request(number) => ("r", *number).write(bytes),
             Self::Lease(name) => ("l", name).write(bytes),
+            Self::Spending(rule) => ("b", rule).write(bytes),
             Self::Grant(number) => ("g", *number).write(bytes),
             Self::Session(agent, session) => ("s", agent, session).write(bytes),
             Self::Job(agent, name, site) => ("j", agent, name, site).write(bytes),
@@ -55,6 +57,7 @@ impl Tick {
             match due {
                 Due::Request(number) => drop(ledger.request_numbered(number)?),
                 Due::Lease(name) => tables::LEASES.remove(ledger.tables, &name)?,
+                Due::Spending(rule) => ledger.forget_old_spending(rule)?,
                 Due::Grant(number) => ledger.end_grant(number, EventKind::GrantExpired, "")?,
                 Due::Session(agent, name) => ledger.save_session(&ledger.session(&agent, &name)?, String::new())?,
                 Due::Job(agent, name, site) => ledger.look_at_job(&agent, &name, &site)?,

@@ -1,7 +1,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use countersign_policy::ActionError;
+use countersign_policy::{ActionError, EditError};
 use countersign_proto::v1::Reason;
 use countersign_proto::{REASON_METADATA, Word};
 use tonic::{Code, Status};
@@ -17,7 +17,7 @@ pub type Reply<T> = Result<T, ApiError>;
 pub struct ApiError {
     pub reason: Reason,
     pub message: String,
-    /// The policy changed under the call, so judging it again may succeed.
+    /// The policy or a budget changed under the call, so judging it again may succeed.
     pub is_stale: bool,
 }
 
@@ -48,6 +48,8 @@ impl ApiError {
             | Reason::ActionChanged
             | Reason::Spent
             | Reason::Conflict
+            | Reason::EditRefused
+            | Reason::Edited
             | Reason::CursorLost => (Code::FailedPrecondition, StatusCode::CONFLICT),
             Reason::Busy | Reason::OverLimit => (Code::ResourceExhausted, StatusCode::TOO_MANY_REQUESTS),
             Reason::Unavailable => (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
@@ -85,7 +87,8 @@ impl From<Rejection> for ApiError {
     fn from(rejection: Rejection) -> Self {
         let reason = match rejection {
             Rejection::TokenEnded => Reason::Unauthenticated,
-            Rejection::StalePolicy => Reason::Unavailable,
+            Rejection::StalePolicy | Rejection::BudgetSpent => Reason::Unavailable,
+            Rejection::Edited => Reason::Edited,
             Rejection::NoSuchRequest(_) | Rejection::NoSuchGrant(_) | Rejection::NoSuchToken => Reason::NotFound,
             Rejection::NoSuchJob => Reason::NotFound,
             Rejection::KeyReused => Reason::KeyReused,
@@ -96,7 +99,10 @@ impl From<Rejection> for ApiError {
             Rejection::Spent => Reason::Spent,
             Rejection::Conflict(_) | Rejection::FrozenAgain => Reason::Conflict,
         };
-        Self { is_stale: rejection == Rejection::StalePolicy, ..Self::new(reason, rejection) }
+        Self {
+            is_stale: matches!(rejection, Rejection::StalePolicy | Rejection::BudgetSpent),
+            ..Self::new(reason, rejection)
+        }
     }
 }
 
@@ -114,6 +120,17 @@ impl From<LogError> for ApiError {
 impl From<ActionError> for ApiError {
     fn from(error: ActionError) -> Self {
         Self::new(if error.is_over_limit() { Reason::TooLarge } else { Reason::Invalid }, error)
+    }
+}
+
+impl From<EditError> for ApiError {
+    fn from(error: EditError) -> Self {
+        let reason = match error {
+            EditError::NotEditable(_) => Reason::EditRefused,
+            EditError::TooLong(_) => Reason::TooLarge,
+            _ => Reason::Invalid,
+        };
+        Self::new(reason, error)
     }
 }
 

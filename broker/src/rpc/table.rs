@@ -49,6 +49,7 @@ static RPCS: &[Rpc] = &[
     rpc("Watch", ANYONE).waits().for_browsers(),
     rpc("ListEvents", ANYONE).answers_much(),
     rpc("WhoAmI", ANYONE).for_browsers(),
+    rpc("GetReceiptKeys", ANYONE),
     // AdminService
     rpc("ListGrants", ANYONE).answers_much().for_browsers(),
     rpc("RevokeGrant", PEOPLE).vital().for_browsers(),

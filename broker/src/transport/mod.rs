@@ -5,6 +5,7 @@ mod coalesce;
 mod handler;
 mod intake;
 mod listener;
+mod openapi;
 mod replies;
 mod router;
 mod services;

@@ -1,4 +1,4 @@
-//! The router: gRPC and JSON behind one check of the token, and the health checks beside them.
+//! The router: gRPC and JSON behind one check of the token, and beside them the health checks and public documents.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::handler::{Guard, call_of, is_grpc, require_token};
+use super::openapi::OPENAPI;
 use super::services::{Grpc, admin_json, approval_json, operations_json, worker_json};
 use crate::api::Api;
 use crate::policy_file::POLICY_BYTES_MAX;
@@ -66,6 +67,8 @@ pub fn router(api: &Arc<Api>, guard: Arc<Guard>) -> Router {
         .merge(health)
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness).with_state(api.clone()))
+        .route("/.well-known/jwks.json", get(receipt_keys).with_state(api.clone()))
+        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI.as_str())))
         .fallback(no_such_call)
 }
 
@@ -97,6 +100,10 @@ async fn watch_json(State(api): State<Arc<Api>>, mut request: Request) -> Reply<
         )
     });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+async fn receipt_keys(State(api): State<Arc<Api>>) -> Reply<impl IntoResponse> {
+    Ok(axum::Json(api.receipt_keys()?))
 }
 
 fn is_ready(api: &Api) -> bool {

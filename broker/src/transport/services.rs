@@ -64,6 +64,7 @@ service!(ApprovalService, approval_json, {
     ListRequests list_requests ListRequestsRequest ListRequestsResponse;
     ListEvents list_events ListEventsRequest ListEventsResponse;
     WhoAmI who_am_i WhoAmIRequest WhoAmIResponse;
+    GetReceiptKeys get_receipt_keys GetReceiptKeysRequest GetReceiptKeysResponse;
 }
     type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
 

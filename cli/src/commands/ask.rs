@@ -7,8 +7,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use countersign_client::{Action, CancellationToken, Client, Context, Permit, Refusal, Word, v1};
+use serde_json::value::RawValue;
 
-use super::{CONTEXTS, one_of};
+use super::{CONTEXTS, assignment, one_of};
 use crate::global::variable;
 use crate::output::{json, note, print, text};
 use crate::signals::Signals;
@@ -67,6 +68,7 @@ impl Circumstances {
         let at_terminal = io::stdin().is_terminal() || io::stderr().is_terminal();
         let json = global.json;
         let ask = countersign_client::Ask::new(action)
+            .with_receipt(false)
             .session(self.session.unwrap_or_default())
             .context(stated.unwrap_or(if at_terminal { Context::Cli } else { Context::Headless }))
             .reason(self.reason.unwrap_or_default())
@@ -130,22 +132,33 @@ struct ActionOptions {
     project: Project,
 }
 
+/// `--args` as it was given: the text itself, @FILE or @-.
+pub fn read_args(given: String) -> Result<String, Failure> {
+    let Some(file) = given.strip_prefix('@') else { return Ok(given.trim_start_matches('\u{feff}').into()) };
+    let read = |input: &mut dyn Read| io::read_to_string(input.take(ARGS_BYTES_MAX + 1));
+    let text = if file == "-" {
+        read(&mut io::stdin())
+    } else {
+        std::fs::File::open(file).and_then(|mut file| read(&mut file))
+    };
+    let text = text.map_err(|error| Failure::new(Exit::BAD_INPUT, format_args!("cannot read {file}: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
 impl ActionOptions {
     fn action(self) -> Result<Action, Failure> {
-        let args = match self.args.strip_prefix('@') {
-            None => self.args,
-            Some(file) => {
-                let read = |input: &mut dyn Read| io::read_to_string(input.take(ARGS_BYTES_MAX + 1));
-                let text = if file == "-" {
-                    read(&mut io::stdin())
-                } else {
-                    std::fs::File::open(file).and_then(|mut file| read(&mut file))
-                };
-                text.map_err(|error| Failure::new(Exit::BAD_INPUT, format_args!("cannot read {file}: {error}")))?
-            }
-        };
-        Ok(self.project.place(Action::tool(self.tool, args.trim_start_matches('\u{feff}')), self.cwd))
+        Ok(self.project.place(Action::tool(self.tool, read_args(self.args)?), self.cwd))
     }
+}
+
+#[derive(clap::Args)]
+struct PermitOptions {
+    /// Let people edit the arguments, and print those to act on
+    #[arg(long)]
+    accept_edits: bool,
+    /// Print a receipt, for another service to verify
+    #[arg(long)]
+    receipt: bool,
 }
 
 #[derive(clap::Args)]
@@ -158,17 +171,25 @@ pub struct Ask {
     /// Exit with 75 and leave the request open, if it is pending
     #[arg(long)]
     no_wait: bool,
+    /// Your own data, which comes back with the request and in webhooks
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    metadata: Vec<(String, String)>,
+    #[command(flatten)]
+    permit: PermitOptions,
     #[command(flatten)]
     circumstances: Circumstances,
 }
 
 impl Ask {
     pub async fn execute(self, global: &Global) -> Outcome {
-        let mut ask = self.circumstances.ask(self.action.action()?, global)?.key(self.key.unwrap_or_default());
+        let action = self.action.action()?;
+        let ask = self.circumstances.ask(action.clone(), global)?.key(self.key.unwrap_or_default());
+        let ask = self.metadata.into_iter().fold(ask, |ask, (key, value)| ask.metadata(key, value));
+        let mut ask = ask.accept_edits(self.permit.accept_edits).with_receipt(self.permit.receipt);
         if self.no_wait {
             ask = ask.patience(Duration::ZERO);
         }
-        conclude(gate(&global.asker()?, ask, &mut Signals::to_stop()?).await, global)
+        self.permit.conclude(gate(&global.asker()?, ask, &mut Signals::to_stop()?).await, &action, global)
     }
 }
 
@@ -177,23 +198,60 @@ pub struct Claim {
     id: String,
     #[command(flatten)]
     action: ActionOptions,
+    #[command(flatten)]
+    permit: PermitOptions,
 }
 
 impl Claim {
     pub async fn execute(self, global: &Global) -> Outcome {
-        conclude(global.asker()?.claim(&self.id, &self.action.action()?).await, global)
+        let (client, action) = (global.asker()?, self.action.action()?);
+        let answer = match self.permit.accept_edits {
+            true => client.claim_accepting_edits(&self.id, &action).await,
+            false => client.claim(&self.id, &action).await,
+        };
+        self.permit.conclude(answer, &action, global)
     }
 }
 
-fn conclude(answer: Result<Permit, Refusal>, global: &Global) -> Outcome {
-    let line = |request: &v1::Request| format!("{} {}", request.id, text::standing(request)).trim().to_owned();
-    match answer {
-        Ok(permit) => global.finish(&json::with(permit.request(), "permitted", true), line(permit.request())),
-        Err(refusal) => {
-            if let Some(request) = refusal.request().filter(|_| !global.json && refusal.error().is_none()) {
-                print(line(request))?;
+/// `args` is copied as text, so that no number is rounded.
+#[derive(serde::Serialize)]
+struct Permitted<'a> {
+    #[serde(flatten)]
+    request: serde_json::Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    args: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<&'a str>,
+}
+
+impl PermitOptions {
+    fn conclude(&self, answer: Result<Permit, Refusal>, action: &Action, global: &Global) -> Outcome {
+        let line = |request: &v1::Request| format!("{} {}", request.id, text::standing(request)).trim().to_owned();
+        let is_piped_on = self.accept_edits || self.receipt;
+        let permit = match answer {
+            Ok(permit) => permit,
+            Err(refusal) => {
+                match refusal.request().filter(|_| !global.json && refusal.error().is_none()) {
+                    Some(request) if is_piped_on => note(line(request)),
+                    Some(request) => print(line(request))?,
+                    None => {}
+                }
+                return refuse(&refusal, global);
             }
-            refuse(&refusal, global)
+        };
+        // JSON has line breaks only between its values.
+        let args = || permit.edited_args().map_or_else(|| action.to_wire().args, Into::into).replace(['\r', '\n'], "");
+        let (args, receipt) = (self.accept_edits.then(args), self.receipt.then(|| permit.receipt()));
+        if global.json {
+            let args = args.map(RawValue::from_string).transpose().map_err(io::Error::from)?;
+            let permitted = Permitted { request: json::with(permit.request(), "permitted", true), args, receipt };
+            print(serde_json::to_string(&permitted).map_err(io::Error::from)?)?;
+        } else if is_piped_on {
+            note(line(permit.request()));
+            args.as_deref().into_iter().chain(receipt).try_for_each(print)?;
+        } else {
+            print(line(permit.request()))?;
         }
+        Ok(Exit::OK)
     }
 }

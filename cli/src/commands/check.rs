@@ -36,6 +36,9 @@ pub struct Check {
     /// The scheduled job that rules' conditions see
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
+    /// The time that rules' conditions see, such as 2026-12-24T09:30:00+01:00 [default: now]
+    #[arg(long, value_name = "TIME")]
+    at: Option<jiff::Timestamp>,
     /// The site [default: this one]
     #[arg(long, value_name = "NAME")]
     site: Option<String>,
@@ -86,7 +89,8 @@ impl Checker<'_> {
     fn asker(&self) -> Asker<'_> {
         let Check { agent, context, job, .. } = self.options;
         let job = job.as_deref().unwrap_or_default();
-        Asker { agent, context: wire::context(*context), job, wishes_bypass: false, broker_home: &self.broker_home }
+        let time = self.options.at.unwrap_or_else(jiff::Timestamp::now).try_into().ok();
+        Asker { job, time, broker_home: &self.broker_home, ..Asker::new(agent, wire::context(*context)) }
     }
 
     /// Judges the action as the broker would get it from this machine, at the start of a conversation.

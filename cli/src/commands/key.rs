@@ -20,12 +20,14 @@ impl Key {
             return Err(Failure::new(Exit::BAD_CONFIGURATION, message));
         }
         let file = maintenance::key_file(home.path(), &settings);
-        let (id, file) = (maintenance::rotate_key(&file)?, file.display().to_string());
+        let id = maintenance::rotate_key(&file)?;
+        let (public, file) = (json!(maintenance::receipt_key(&file)?), file.display().to_string());
         global.finish(
-            &json!({ "key_id": id, "file": file }),
+            &json!({ "key_id": id, "file": file, "receipt_key": public }),
             format_args!(
                 "Added the key {id} to {file}. Renew your copy of that file.\n\
-                 The broker seals with it from its next start, and waiting requests ride out a restart."
+                 The broker seals with it from its next start, and waiting requests ride out a restart.\n\
+                 A service that keeps a copy of the keys for receipts needs this one by then:\n{public}"
             ),
         )
     }

@@ -20,6 +20,7 @@ mod key;
 mod login;
 mod mcp;
 mod policy;
+mod receipt;
 mod requests;
 mod run;
 mod serve;
@@ -63,6 +64,9 @@ pub enum Command {
     Ask(ask::Ask),
     /// Spend an approval
     Claim(ask::Claim),
+    /// Verify a receipt, or print the keys that do
+    #[command(subcommand)]
+    Receipt(receipt::Receipt),
     /// Run scheduled jobs under policy
     #[command(subcommand)]
     Cron(cron::Cron),
@@ -84,9 +88,9 @@ pub enum Command {
     Watch(watch::Watch),
     /// Withdraw a request, or an approval that is not yet spent
     Cancel(requests::Cancel),
-    /// Approve a request
+    /// Approve a request, as it is or with corrections
     Approve(vote::Approve),
-    /// Deny a request
+    /// Deny a request, or ask for changes
     Deny(vote::Deny),
     /// Save a broker's URL and your token, which is read from standard input
     Login(login::Login),
@@ -141,6 +145,7 @@ impl Command {
             Self::Confine(command) => command.execute(global).await,
             Self::Ask(command) => command.execute(global).await,
             Self::Claim(command) => command.execute(global).await,
+            Self::Receipt(command) => command.execute(global).await,
             Self::Cron(command) => command.execute(global).await,
 
             Self::Install(command) => command.execute(global).await,
@@ -213,4 +218,9 @@ fn date_or_time(text: &str) -> Result<SystemTime, &'static str> {
     humantime::parse_rfc3339_weak(&text.to_uppercase())
         .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00Z")))
         .map_err(|_| "expected a date such as 2026-01-31, or 2026-01-31T09:00:00Z")
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().into(), value.into()))
 }

@@ -43,7 +43,7 @@ impl List {
                 left,
                 request.agent.clone(),
                 request.session.clone(),
-                request.summary.clone(),
+                request.heading().to_owned(),
             ]
         });
         global.finish(

@@ -1,11 +1,15 @@
 //! `approve` and `deny`.
 
-use countersign_client::v1::{self, Decision, Scope, VoteResult};
-use countersign_client::{Word, rpc};
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
 
-use super::one_of;
+use countersign_client::v1::{self, Decision, Scope, State, VoteResult};
+use countersign_client::{Client, Word, rpc};
+
+use super::{assignment, one_of};
 use crate::output::{json, text};
-use crate::{Exit, Global, Outcome};
+use crate::prompt::Prompt;
+use crate::{Exit, Failure, Global, Outcome};
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -16,22 +20,45 @@ pub struct Approve {
     /// Grant what the card offers for similar actions, and not just this one. It needs --scope session or always
     #[arg(long)]
     similar: bool,
+    /// Correct an argument first, where the card offers that. The result is judged afresh, and leaves no grant
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// How many edits it had when you read it. Without this, an edited card is shown again at a terminal
+    #[arg(long, value_name = "N")]
+    edits_seen: Option<u32>,
 }
 
 impl Approve {
     pub async fn execute(self, global: &Global) -> Outcome {
-        cast(
-            v1::VoteRequest {
-                id: self.id,
-                decision: Decision::Approve.into(),
-                scope: self.scope.into(),
-                similar: self.similar,
-                ..Default::default()
-            },
-            global,
-        )
-        .await
+        let edits = BTreeMap::from_iter(self.set.iter().cloned());
+        if edits.len() < self.set.len() {
+            return Err(Failure::new(Exit::BAD_INPUT, "--set names an argument twice"));
+        }
+        let client = global.person()?;
+        let edits_seen = match self.edits_seen {
+            Some(seen) => seen,
+            None => confirm_edits(&client, &self.id).await?,
+        };
+        let (decision, scope, similar) = (Decision::Approve.into(), self.scope.into(), self.similar);
+        let vote = v1::VoteRequest { id: self.id, decision, scope, similar, edits, edits_seen, ..Default::default() };
+        cast(&client, vote, global).await
     }
+}
+
+/// Whoever types an id may have read the card before someone edited it.
+async fn confirm_edits(client: &Client, id: &str) -> Result<u32, Failure> {
+    let request = client.request(id).await?;
+    let is_edited = request.state() == State::Pending && !request.edits.is_empty();
+    if is_edited && !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
+        let (id, editors, count) = (&request.id, request.editors(), request.edits_count());
+        let message =
+            format!("{editors} edited {id}. Read it with `countersign show {id}`, and add --edits-seen {count}");
+        return Err(Failure::new(Exit::UNDECIDED, message));
+    }
+    if is_edited && !Prompt::new().confirm(&request).await? {
+        return Err(Failure::new(Exit::UNDECIDED, "nothing was approved"));
+    }
+    Ok(request.edits_count())
 }
 
 #[derive(clap::Args)]
@@ -40,18 +67,20 @@ pub struct Deny {
     /// Why. The agent is told
     #[arg(long, value_name = "R", allow_hyphen_values = true)]
     reason: Option<String>,
+    /// Ask for changes: the agent is told to try again, and the breaker does not count it
+    #[arg(long, requires = "reason")]
+    revise: bool,
 }
 
 impl Deny {
     pub async fn execute(self, global: &Global) -> Outcome {
-        let reason = self.reason.unwrap_or_default();
-        cast(v1::VoteRequest { id: self.id, decision: Decision::Deny.into(), reason, ..Default::default() }, global)
-            .await
+        let (decision, reason) = (Decision::Deny.into(), self.reason.unwrap_or_default());
+        let vote = v1::VoteRequest { id: self.id, decision, reason, revise: self.revise, ..Default::default() };
+        cast(&global.person()?, vote, global).await
     }
 }
 
-async fn cast(vote: v1::VoteRequest, global: &Global) -> Outcome {
-    let client = global.person()?;
+async fn cast(client: &Client, vote: v1::VoteRequest, global: &Global) -> Outcome {
     let response = rpc!(client, approvals.vote, vote).await?;
     let request = response.request.clone().unwrap_or_default();
     global.finish(&json::with(&request, "result", response.result().word()), text::vote_result(&response))?;

@@ -74,7 +74,7 @@ impl Desk {
             }
             let answer = tokio::select! {
                 answer = prompt.ask(&request) => Ok(answer?),
-                ended = self.end_of(&id) => Err(ended?),
+                ended = self.end_of(&request) => Err(ended?),
             };
             match answer {
                 Ok(Answer::Vote(vote)) => {
@@ -85,6 +85,11 @@ impl Desk {
                 }
                 Ok(Answer::Skip) => {}
                 Ok(Answer::Quit) => return Ok(Exit::OK),
+                Err(edited) if edited.state() == State::Pending => {
+                    print(format_args!("\nMeanwhile, {} has edited {id}.", edited.editors()))?;
+                    self.waiting.insert(id);
+                    tokio::time::sleep(SETTLE).await;
+                }
                 Err(ended) => {
                     print(format_args!("\nMeanwhile, {id} has been settled: {}.", text::standing(&ended)))?;
                     tokio::time::sleep(SETTLE).await;
@@ -116,8 +121,9 @@ impl Desk {
         }
     }
 
-    /// Keeps up with events until the request is no longer pending.
-    async fn end_of(&mut self, id: &str) -> Result<v1::Request, Failure> {
+    /// Keeps up with events until the request is no longer pending as it was shown.
+    async fn end_of(&mut self, shown: &v1::Request) -> Result<v1::Request, Failure> {
+        let id = shown.id.as_str();
         loop {
             let update = self.follower.next().await?;
             let concerns_it = !matches!(&update, Update::Event(event) if event.request_id != id);
@@ -125,7 +131,7 @@ impl Desk {
             self.waiting.remove(id);
             if concerns_it {
                 let request = self.card(id).await?;
-                if request.state() != State::Pending {
+                if request.state() != State::Pending || request.edits != shown.edits {
                     return Ok(request);
                 }
             }
@@ -134,7 +140,9 @@ impl Desk {
 
     async fn take(&mut self, update: Update) -> Result<(), Failure> {
         match update {
-            Update::Event(event) if event.kind() == EventKind::Pending => drop(self.waiting.insert(event.request_id)),
+            Update::Event(event) if matches!(event.kind(), EventKind::Pending | EventKind::Edited) => {
+                self.waiting.insert(event.request_id);
+            }
             Update::Event(_) => {}
             Update::Reset => {
                 self.waiting = self.client.pending().await?.into_iter().map(|request| request.id).collect()

@@ -15,7 +15,7 @@ const ENUM_FIELDS: [(&str, &[&str]); 11] = [
     ("cause", &["CAUSE_"]),
     ("context", &["CONTEXT_"]),
     ("decision", &["DECISION_"]),
-    ("kind", &["EVENT_KIND_"]),
+    ("kind", &["EVENT_KIND_", "FIELD_KIND_"]),
     ("layout", &["LAYOUT_"]),
     ("result", &["VOTE_RESULT_"]),
     ("role", &["ROLE_"]),
@@ -85,8 +85,9 @@ fn unset(field: &FieldDescriptorProto) -> Value {
 
 fn simplify(field: &str, value: &mut Value) {
     match value {
-        // A job's variables have the names and the values that its user gave them.
-        Value::Object(_) if field == "env" => {}
+        // These have the names and the values that their user gave them.
+        Value::Object(_) if ["env", "metadata", "changes"].contains(&field) => {}
+        Value::String(_) if field == "input" => {}
         Value::Object(_) if field == "cursor" => {
             *value = serde_json::from_value(value.take()).map(|cursor: v1::Cursor| cursor.to_string()).ok().into();
         }

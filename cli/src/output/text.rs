@@ -45,15 +45,17 @@ pub fn standing(request: &v1::Request) -> String {
     let by = |decision| {
         request.votes.iter().filter(|vote| vote.decision() == decision).map(voter).collect::<Vec<_>>().join(", ")
     };
-    match request.state() {
+    let state = match request.state() {
         State::Approved => format!("approved by {}", by(Decision::Approve)),
         State::Claimed => format!("approved by {}, and claimed", by(Decision::Approve)),
+        State::Denied if request.asks_for_changes() => format!("sent back for changes by {}", by(Decision::Deny)),
         State::Denied => format!("denied by {}", by(Decision::Deny)),
         State::Pending if !request.votes.is_empty() => format!("pending, approved so far by {}", by(Decision::Approve)),
         State::Refused => format!("refused ({})", request.cause().word()),
         State::Allowed => format!("allowed ({})", request.basis().word()),
         state => state.word(),
-    }
+    };
+    if request.edits.is_empty() { state } else { format!("{state}, as edited by {}", request.editors()) }
 }
 
 pub fn vote_result(response: &v1::VoteResponse) -> String {

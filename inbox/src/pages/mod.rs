@@ -1,3 +1,4 @@
+pub mod answer;
 pub mod cron;
 pub mod freeze;
 pub mod grants;

@@ -59,6 +59,6 @@ pub async fn next(viewer: Viewer) -> Reply<Redirect> {
     let mine = page
         .requests
         .iter()
-        .find(|request| super::request::is_voter(request, me) && !request.votes.iter().any(|vote| vote.person == *me));
+        .find(|request| super::answer::is_voter(request, me) && !request.votes.iter().any(|vote| vote.person == *me));
     Ok(Redirect::to(&mine.map_or("/".into(), |request| format!("/requests/{}", request.id))))
 }

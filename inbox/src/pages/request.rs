@@ -1,94 +1,77 @@
-//! One request: the whole action, and the answer to it.
+//! One request's page: the whole action, and what has become of it.
 
 use axum::extract::{Path, Query};
-use axum::response::Redirect;
-use countersign_client::time::time_until;
-use countersign_client::v1::{self, Cause, Decision, Scope, State, VoteResult};
-use countersign_client::{Word, rpc};
+use countersign_client::Word;
+use countersign_client::v1::{self, Cause, Decision, State, VoteResult};
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::answer::{Draft, answer};
 use super::timeline::timeline;
 use crate::card;
 use crate::layout::Page;
-use crate::problem::{Problem, Reply};
-use crate::viewer::{Posted, Viewer};
+use crate::problem::Reply;
+use crate::viewer::Viewer;
 use crate::widgets::{countdown, link, pill, voters};
-
-#[derive(Deserialize)]
-pub struct Ballot {
-    decision: String,
-    #[serde(default)]
-    scope: String,
-    #[serde(default)]
-    reason: String,
-    #[serde(default)]
-    similar: String,
-}
-
-pub async fn vote(Path(id): Path<String>, Posted(viewer, ballot): Posted<Ballot>) -> Reply<Redirect> {
-    let decision = Decision::from_word(&ballot.decision).ok_or(Problem::Malformed)?;
-    let scope = match decision {
-        Decision::Approve => Scope::from_word(&ballot.scope).ok_or(Problem::Malformed)?,
-        _ => Scope::Unspecified,
-    };
-    let (reason, similar) = (ballot.reason, ballot.similar == "true");
-    let vote = v1::VoteRequest { id, decision: decision.into(), scope: scope.into(), reason, identity: None, similar };
-    let answer = rpc!(viewer.client, approvals.vote, vote).await?;
-    Ok(Redirect::to(&format!(
-        "/requests/{}?vote={}",
-        answer.request.clone().unwrap_or_default().id,
-        answer.result().word()
-    )))
-}
-
-pub async fn withdraw(Path(id): Path<String>, Posted(viewer, _): Posted) -> Reply<Redirect> {
-    let request = rpc!(viewer.client, approvals.cancel, v1::CancelRequest { id }).await?.request.unwrap_or_default();
-    Ok(Redirect::to(&format!("/requests/{}", request.id)))
-}
 
 #[derive(Deserialize)]
 pub struct Arrival {
     /// What became of the vote that led here.
     #[serde(default)]
     vote: String,
+    /// A chat card's link opens the form for corrections.
+    edit: Option<String>,
 }
 
 pub async fn show(viewer: Viewer, Path(id): Path<String>, Query(arrival): Query<Arrival>) -> Reply {
-    let request = viewer.client.request(&id).await?;
+    let draft = Draft { is_open: arrival.edit.is_some(), ..Draft::default() };
+    page(&viewer, &id, VoteResult::from_word(&arrival.vote), &draft).await
+}
+
+pub async fn page(viewer: &Viewer, id: &str, result: Option<VoteResult>, draft: &Draft) -> Reply {
+    let request = viewer.client.request(id).await?;
+    let version = format!("{} {}", request.state().word(), request.edits.len());
     let deliveries = v1::ListDeliveriesRequest { request_id: request.id.clone(), ..Default::default() };
     let deliveries = viewer.client.deliveries(deliveries).await?;
     let (card, is_pending) = (request.card.clone().unwrap_or_default(), request.state() == State::Pending);
     let content = html! {
         div.title {
-            h1 { (request.agent) (if is_pending { " asks " } else { " asked " }) span.quiet { "on " bdi { (request.site) } } }
+            @let asks = html! { (request.agent) (if is_pending { " asks " } else { " asked " }) span.quiet { "on " bdi { (request.site) } } };
+            @if card.title.is_empty() { h1 { (asks) } }
+            @else { hgroup #heading data-live { h1 { bdi { (card.title) } } p { (asks) } } }
             p #standing data-live { (countdown(request.deadline.filter(|_| is_pending))) (pill(&request.state().word())) }
         }
-        (receipt(&request, &viewer, VoteResult::from_word(&arrival.vote)))
+        (confirmation(&request, viewer, result))
         div.request {
-            section.what aria-label="The action" {
+            section #what.what aria-label="The action" data-live=(request.edits.len()) {
                 (card::body(&card))
                 (facts(&request, &card))
             }
             // The form is never replaced while it can be used, so a reason that is being typed stays.
-            section #answer.panel data-live=(if is_pending { "pending".into() } else { request.state().word() }) {
-                @if is_pending { (answer(&request, &card, &viewer)) }
-                @else { (ending(&request, &viewer)) }
+            section #answer.panel data-live=(version) {
+                @if is_pending { (answer(&request, &card, viewer, draft)) }
+                @else { (ending(&request, viewer)) }
             }
             section #timeline.panel data-live { h2 { "Timeline" } (timeline(&request, &deliveries)) }
         }
     };
     let (section, live) = (if is_pending { "/" } else { "/history" }, Some(link("/live", &[("request", &request.id)])));
-    Page { title: &request.id, section, live, content }.show(&viewer).await
+    Page { title: &request.id, section, live, content }.show(viewer).await
 }
 
 /// The address only picks among statements that the stored request bears out.
-fn receipt(request: &v1::Request, viewer: &Viewer, result: Option<VoteResult>) -> Markup {
+fn confirmation(request: &v1::Request, viewer: &Viewer, result: Option<VoteResult>) -> Markup {
     let own = request.votes.iter().find(|vote| vote.person == viewer.me.name);
     let (tone, text) = match (result, own.map(v1::Vote::decision), request.state()) {
+        (Some(_), None, State::Pending) if request.edits.last().is_some_and(|edit| edit.person == viewer.me.name) => {
+            ("good", "Your edit is saved. Policy has other people approve the result.".into())
+        }
         (None, ..) | (_, None, State::Pending) => return html! {},
         (_, Some(_), State::Pending) => ("good", "Your approval counts. More are needed.".into()),
         (Some(VoteResult::Counted), Some(Decision::Approve), _) => ("good", "You approved this.".into()),
+        (Some(VoteResult::Counted), Some(_), _) if request.asks_for_changes() => {
+            ("plain", "You asked for changes.".into())
+        }
         (Some(VoteResult::Counted), Some(_), _) => ("plain", "You denied this.".into()),
         (Some(VoteResult::Repeated), ..) => ("plain", format!("Already answered. {}", verdict(request))),
         _ => ("bad", format!("Too late: your answer changed nothing. {}", verdict(request))),
@@ -118,67 +101,6 @@ fn facts(request: &v1::Request, card: &v1::Card) -> Markup {
     }
 }
 
-pub fn is_voter(request: &v1::Request, person: &String) -> bool {
-    let escalated = request.escalation.iter().filter(|later| later.time.is_some_and(|time| time_until(time).is_zero()));
-    request
-        .requirements
-        .iter()
-        .map(|each| &each.voters)
-        .chain(escalated.map(|later| &later.voters))
-        .any(|voters| voters.contains(person))
-}
-
-fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer) -> Markup {
-    if !viewer.may_act() {
-        return html! { h2 { "Waiting for an answer" } p.quiet { "An auditor reads, and cannot answer." } };
-    }
-    let form = |decision: &str, controls: Markup| {
-        html! {
-            form.stack method="post" action={ "/requests/" (request.id) "/vote" } {
-                (viewer.seal()) input type="hidden" name="decision" value=(decision); (controls)
-            }
-        }
-    };
-    html! {
-        h2 { "Your answer" }
-        @if !is_voter(request, &viewer.me.name) { p.notice.plain { "Policy does not list you for this request." } }
-        @if request.scopes().any(|scope| scope == Scope::Once) {
-            (form("approve", html! { button.approve.wide name="scope" value="once" { "Approve once" } }))
-        }
-        (form("deny", html! {
-            div.denial {
-                input #reason name="reason" maxlength="2000" autocomplete="off"
-                    placeholder="Reason, for the agent" aria-label="Reason for denying";
-                button.deny { "Deny" }
-            }
-        }))
-        @if let Some(similar) = &card.similar {
-            (form("approve", html! {
-                input type="hidden" name="similar" value="true";
-                p.reach { span { (similar) } }
-                (grant_buttons(request, ["Allow similar for this session", "Always allow similar"]))
-            }))
-        }
-        @if request.scopes().any(|scope| scope > Scope::Once) {
-            (form("approve", html! {
-                p.reach { "A grant would cover " span { (card.reach) } }
-                (grant_buttons(request, ["Approve for this session", "Approve always"]))
-            }))
-        }
-    }
-}
-
-fn grant_buttons(request: &v1::Request, [session, always]: [&str; 2]) -> Markup {
-    html! {
-        @for scope in request.scopes().filter(|scope| *scope > Scope::Once) {
-            @let (label, until) = if scope == Scope::Session { (session, "in this session") } else { (always, "until revoked") };
-            button.wide name="scope" value=(scope.word()) {
-                (label) small { (request.agent) " on " bdi { (request.site) } ", " (until) }
-            }
-        }
-    }
-}
-
 fn ending(request: &v1::Request, viewer: &Viewer) -> Markup {
     html! {
         h2 { (verdict(request)) }
@@ -197,7 +119,13 @@ fn ending(request: &v1::Request, viewer: &Viewer) -> Markup {
 fn verdict(request: &v1::Request) -> String {
     let approvers = voters(request, Decision::Approve);
     match request.state() {
+        State::Approved | State::Claimed if !request.edits.is_empty() => {
+            format!("Approved by {approvers}, with edits.")
+        }
         State::Approved | State::Claimed => format!("Approved by {approvers}."),
+        State::Denied if request.asks_for_changes() => {
+            format!("{} asked for changes.", voters(request, Decision::Deny))
+        }
         State::Denied => format!("Denied by {}.", voters(request, Decision::Deny)),
         State::Expired if approvers.is_empty() => "Expired without an answer.".into(),
         State::Expired => "Expired, and never used.".into(),

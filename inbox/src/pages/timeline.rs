@@ -20,10 +20,15 @@ pub fn timeline(request: &v1::Request, deliveries: &[v1::Delivery]) -> Markup {
                     _ => (step("done", None, html! { "Sent to " bdi { (delivery.target) } })),
                 }
             }
+            @for edit in &request.edits {
+                (step("done", edit.time, html! {
+                    strong { (edit.person) } " edited " (Vec::from_iter(edit.changes.keys().map(String::as_str)).join(", "))
+                }))
+            }
             @for vote in &request.votes {
                 @let word = if vote.decision() == Decision::Approve { "approved" } else { "denied" };
                 (step(word, vote.time, html! {
-                    strong { (vote.person) } " " (word)
+                    strong { (vote.person) } " " (if vote.revise { "asked for changes" } else { word })
                     @if vote.decision() == Decision::Approve { " (" (vote.scope().word()) (if vote.similar { ", similar)" } else { ")" }) }
                     @if let Some(identity) = &vote.identity { " in " (identity.platform) }
                     @if !vote.reason.is_empty() { blockquote { (vote.reason) } }

@@ -4,6 +4,7 @@ mod error;
 mod rules;
 mod settings;
 mod tests;
+mod tools;
 mod value;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 pub use error::PolicyError;
 use error::{Mistake, closest};
 pub(crate) use settings::{Mode, Preset, Review, Settings};
+pub(crate) use tools::{ToolCard, ToolShape};
 use value::{Table, Value};
 
 use crate::rule::Rule;
@@ -25,15 +27,6 @@ pub(crate) struct Person {
     pub accounts: Vec<(String, String)>,
 }
 
-/// Which arguments of a tool are paths, targets or shell text.
-#[derive(Debug, Default)]
-pub(crate) struct ToolShape {
-    pub read: Vec<String>,
-    pub write: Vec<String>,
-    pub send: Vec<String>,
-    pub run: Vec<String>,
-}
-
 #[derive(Default)]
 pub(crate) struct File {
     pub settings: Settings,
@@ -43,6 +36,7 @@ pub(crate) struct File {
     pub service_accounts: BTreeMap<String, String>,
     pub people: BTreeMap<String, Person>,
     pub tools: BTreeMap<String, ToolShape>,
+    pub cards: BTreeMap<String, ToolCard>,
     pub rules: Vec<Rule>,
     pub tests: Vec<tests::Test>,
 }
@@ -77,7 +71,9 @@ fn read(text: &str) -> Result<File, Mistake> {
         }
     }
     for (name, value) in top.entries("tools")? {
-        file.tools.insert(name.to_owned(), read_tool(name, value)?);
+        let (shape, card) = tools::read(name, value)?;
+        file.tools.extend(shape.map(|shape| (name.to_owned(), shape)));
+        file.cards.insert(name.to_owned(), card);
     }
     if let Some(rules) = top.take("rule") {
         file.rules = rules::read(rules)?;
@@ -116,22 +112,6 @@ fn read_person(value: Value, others: &BTreeMap<String, Person>) -> Result<Person
     }
     table.finish()?;
     Ok(person)
-}
-
-fn read_tool(name: &str, value: Value) -> Result<ToolShape, Mistake> {
-    if crate::tools::is_built_in(name) {
-        return Err(value.mistake(format!("`{name}` is built in, and cannot be redefined")).help("remove this table"));
-    }
-    let mut table = value.table()?;
-    let mut arguments = |key| table.get(key, Value::texts).map(Option::unwrap_or_default);
-    let shape = ToolShape {
-        read: arguments("read")?,
-        write: arguments("write")?,
-        send: arguments("send")?,
-        run: arguments("run")?,
-    };
-    table.finish()?;
-    Ok(shape)
 }
 
 impl PolicyError {

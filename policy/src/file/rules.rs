@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::value::{Table, Value};
 use super::{Mistake, Review};
-use crate::Verdict;
-use crate::rule::{Condition, PathPattern, Pattern, Rule, RunPattern, SendPattern};
+use crate::rule::{Condition, Limit, PathPattern, Pattern, Rule, RunPattern, SendPattern, units};
+use crate::{Scope, Verdict};
 
 pub(super) fn read(rules: Value) -> Result<Vec<Rule>, Mistake> {
     let mut names = HashSet::new();
@@ -63,7 +63,8 @@ fn read_rule(value: Value) -> Result<(Rule, bool), Mistake> {
     let message = table.get("message", Value::text)?;
     let examples =
         table.get("examples", |value| value.each(|item| Ok((item.text()?, item.span()))))?.unwrap_or_default();
-    let review = Review::read(&mut table)?;
+    let limit = table.get("limit", read_limit)?;
+    let mut review = Review::read(&mut table)?;
     table.finish()?;
 
     let wrong = |cause: &str, help: &str| Err(value.mistake(cause).help(help));
@@ -83,13 +84,50 @@ fn read_rule(value: Value) -> Result<(Rule, bool), Mistake> {
         return wrong("this rule is for no agent", "name some agents, or remove `agents` to mean all");
     } else if !except.is_empty() && !all.iter().any(|pattern| matches!(pattern, Pattern::Read(_) | Pattern::Write(_))) {
         return wrong("`except` holds paths, and this rule has no `read` or `write`", "use `when`, or a stricter rule");
-    } else if verdict == Verdict::Allow && (review.approvers.is_some() || review.quorum.is_some()) {
+    } else if limit.is_some() && (verdict != Verdict::Allow || similar) {
+        return wrong("`limit` is for rules that allow, and not with `similar`", "remove it");
+    } else if limit.is_some() && name.is_none() {
+        return wrong("a rule with a `limit` needs a name, under which its budget is kept", r#"add name = "…""#);
+    } else if verdict == Verdict::Allow && limit.is_none() && (review.approvers.is_some() || review.quorum.is_some()) {
         return wrong("this rule names approvers, but allows without asking them", r#"write verdict = "ask""#);
     } else if name.as_deref().is_some_and(crate::preset::is_reserved) {
         return wrong("this name is taken by a built-in rule", "choose another; `disable` switches a default off");
     }
+    if limit.is_some() {
+        // A grant or a bypass would be a way round the budget.
+        review.bypass.get_or_insert(false);
+        review.scopes.get_or_insert(vec![Scope::Once]);
+    }
     let named = name.is_some();
     // Names are stored in the clear and outlive a reload, so this one holds neither the patterns nor a position.
     let name = name.unwrap_or_else(|| format!("rule-{identity:08x}"));
-    Ok((Rule { name, patterns: all, except, similar, uses, agents, when, verdict, message, review, examples }, named))
+    Ok((
+        Rule { name, patterns: all, except, similar, uses, agents, when, verdict, limit, message, review, examples },
+        named,
+    ))
+}
+
+fn read_limit(value: Value) -> Result<Limit, Mistake> {
+    let mut table = value.table()?;
+    let path = |value: Value| match value.text()?.strip_prefix("args.") {
+        Some(path) if path.split('.').all(|name| !name.is_empty() && !name.contains([' ', '*', '[', '('])) => {
+            Ok(path.to_owned())
+        }
+        _ => Err(value.mistake("`sum` names one argument").help(r#"write it like "args.amount""#)),
+    };
+    let amount = |value: Value| {
+        let text = value.decimal()?;
+        let units = units(&text).ok_or_else(|| value.mistake("expected an amount such as 500 or 49.99"))?;
+        Ok((units, text))
+    };
+    let (count, per) = (table.get("count", Value::count)?, table.get("per", Value::period)?);
+    let (sum, max) = (table.get("sum", path)?, table.get("max", amount)?);
+    table.finish()?;
+    match per {
+        None => Err(value.mistake("a limit needs a period").help(r#"add per = "1d""#)),
+        Some(_) if sum.is_some() != max.is_some() || (count.is_none() && sum.is_none()) => Err(value
+            .mistake("a limit has a `count`, or a `sum` with its `max`, or both")
+            .help(r#"write it like { count = 50, sum = "args.amount", max = 500, per = "1d" }"#)),
+        Some(per) => Ok(Limit { count, sum: sum.zip(max), per }),
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+
 use super::value::{Table, Value};
 use super::{Mistake, suggestion};
 use crate::{Escalation, Scope, Unattended};
@@ -49,6 +51,7 @@ pub(crate) struct Settings {
     pub breaker: Option<u32>,
     pub session_grant_for: Option<Duration>,
     pub workspaces: Option<Vec<String>>,
+    pub timezone: Option<TimeZone>,
     pub disable: Option<Vec<(String, std::ops::Range<usize>)>>,
 }
 
@@ -86,6 +89,7 @@ impl Settings {
             breaker: table.get("breaker", Value::count)?,
             session_grant_for: table.get("session_grant_for", Value::period)?,
             workspaces: table.get("workspaces", |value| value.each(workspace))?,
+            timezone: table.get("timezone", timezone)?,
             disable: table.get("disable", |value| value.each(|item| Ok((item.text()?.to_lowercase(), item.span()))))?,
         })
     }
@@ -97,6 +101,13 @@ fn mode(value: Value) -> Result<Mode, Mistake> {
         Some(false) => Ok(Mode::Off),
         None => value.keyword(&[("manual", Mode::Manual), ("observe", Mode::Observe), ("off", Mode::Off)]),
     }
+}
+
+/// From the zones that are built in, so that every broker tells the same time.
+fn timezone(value: Value) -> Result<TimeZone, Mistake> {
+    let name = value.text()?;
+    let zone = TimeZoneDatabase::bundled().get(&name).ok().filter(|zone| zone.iana_name().is_some());
+    zone.ok_or_else(|| value.mistake(format!("{name:?} is not a time zone")).help(r#"write it like "Europe/Berlin""#))
 }
 
 fn workspace(value: Value) -> Result<String, Mistake> {

@@ -1,6 +1,7 @@
 //! Reading `[[test]]` tables, and holding a policy to them.
 
 use std::ops::Range;
+use std::time::SystemTime;
 
 use super::Mistake;
 use super::value::Value;
@@ -17,6 +18,7 @@ pub(crate) struct Test {
     agent: String,
     context: Context,
     job: String,
+    time: Option<SystemTime>,
     verdict: Verdict,
 }
 
@@ -36,6 +38,7 @@ fn read_test(value: Value) -> Result<Test, Mistake> {
     let context = table.get("context", |value| value.keyword(&Context::ALL.map(|each| (each.as_str(), each))))?;
     let agent = table.get("agent", |value| value.name(&value.text()?))?.unwrap_or("local".to_owned());
     let (job, site) = (table.get("job", Value::text)?.unwrap_or_default(), table.get("site", Value::text)?);
+    let time = table.get("time", Value::instant)?;
     let home = table.get("home", Value::text)?.unwrap_or(HOME.to_owned());
     let mut folder = |key| {
         Ok(table
@@ -62,15 +65,14 @@ fn read_test(value: Value) -> Result<Test, Mistake> {
     let action = Action::new(&tool, &args.to_string(), place, &Limits::default())
         .map_err(|error| value.mistake(error.to_string()))?;
     let context = context.unwrap_or(if job.is_empty() { Context::Cli } else { Context::Cron });
-    Ok(Test { span: value.span(), action, agent, context, job, verdict })
+    Ok(Test { span: value.span(), action, agent, context, job, time, verdict })
 }
 
 impl Test {
     /// The mode does not count, so that switching it never stops the file from loading.
     pub fn run(&self, policy: &Policy) -> Result<(), (Range<usize>, String)> {
-        let Test { agent, context, job, action, .. } = self;
-        let judgement =
-            policy.judge(action, &Asker { agent, context: *context, job, wishes_bypass: false, broker_home: "" });
+        let Test { agent, context, job, time, action, .. } = self;
+        let judgement = policy.judge(action, &Asker { job, time: *time, ..Asker::new(agent, *context) });
         if judgement.unbypassed == self.verdict {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! Typed access to TOML that keeps positions, ignores the case of keywords and notices keys nobody read.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -69,7 +69,7 @@ impl<'a> Table<'a> {
     pub fn finish(self) -> Result<(), Mistake> {
         match self.unread.first() {
             None => Ok(()),
-            Some((key, span, _)) if ["preset", "mode", "disable", "workspaces"].contains(&key.as_str()) => {
+            Some((key, span, _)) if ["preset", "mode", "disable", "workspaces", "timezone"].contains(&key.as_str()) => {
                 let help = "settings for everyone go at the top of the file, above the first [table]";
                 Err(Mistake::new(span.clone(), format!("`{key}` is not a key of this table")).help(help))
             }
@@ -191,6 +191,21 @@ impl<'a> Value<'a> {
             Ok(duration) => Ok(duration),
             Err(_) => Err(self.mistake(format!("{text:?} is not a duration")).help(help)),
         }
+    }
+
+    /// The digits of a number, with quotes or without.
+    pub fn decimal(self) -> Result<String, Mistake> {
+        match self.0.get_ref() {
+            DeValue::Float(number) => Ok(number.as_str().to_owned()),
+            _ => self.id(),
+        }
+    }
+
+    pub fn instant(self) -> Result<SystemTime, Mistake> {
+        let text = self.0.get_ref().as_datetime().map_or_else(|| self.text(), |time| Ok(time.to_string()))?;
+        let help = "write it with its offset, such as 2026-12-24T09:30:00+01:00";
+        let time = text.parse::<jiff::Timestamp>().ok().and_then(|time| time.try_into().ok());
+        time.ok_or_else(|| self.mistake("this is not a time").help(help))
     }
 
     pub fn period(self) -> Result<Duration, Mistake> {

@@ -6,6 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::Expr;
 use cel::{Env, ExecutionError, Program, Value};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
 use crate::file::suggestion;
 use crate::json::Json;
@@ -14,7 +16,8 @@ use crate::{Action, Asker, stack};
 const SOURCE_BYTES_MAX: usize = 4096;
 /// Evaluation recurses once for each operator. This many fit any stack.
 const OPERATORS_SHALLOW: usize = 24;
-const VARIABLES: [&str; 8] = ["tool", "args", "agent", "site", "context", "project", "cwd", "job"];
+const VARIABLES: [&str; 9] = ["tool", "args", "agent", "site", "context", "project", "cwd", "job", "now"];
+const TIME_FIELDS: [&str; 7] = ["date", "time", "weekday", "month", "day", "hour", "minute"];
 const TYPES: [&str; 10] = ["int", "uint", "double", "string", "bool", "bytes", "list", "map", "null_type", "type"];
 const FUNCTIONS: [&str; 13] = [
     "size",
@@ -44,13 +47,14 @@ pub(crate) struct Condition {
 pub(crate) struct Facts<'a> {
     pub action: &'a Action,
     pub asker: &'a Asker<'a>,
+    zone: Option<&'a TimeZone>,
     without_args: OnceCell<cel::Context<'static, 'static>>,
     with_args: OnceCell<cel::Context<'static, 'static>>,
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(action: &'a Action, asker: &'a Asker) -> Facts<'a> {
-        Facts { action, asker, without_args: OnceCell::new(), with_args: OnceCell::new() }
+    pub fn new(action: &'a Action, asker: &'a Asker, zone: Option<&'a TimeZone>) -> Facts<'a> {
+        Facts { action, asker, zone, without_args: OnceCell::new(), with_args: OnceCell::new() }
     }
 
     fn context(&self, uses_args: bool) -> &cel::Context<'static, 'static> {
@@ -68,6 +72,12 @@ impl<'a> Facts<'a> {
                 ("job", asker.job),
             ] {
                 context.add_variable_from_value(name, text);
+            }
+            if let Some(now) = asker.time.and_then(|time| Timestamp::try_from(time).ok()) {
+                context.add_variable_from_value(
+                    "now",
+                    time(&now.to_zoned_datetime(self.zone.cloned().unwrap_or(TimeZone::UTC))),
+                );
             }
             if uses_args {
                 context.add_variable_from_value("args", value(&action.args));
@@ -101,6 +111,9 @@ impl Condition {
             {
                 return Err((format!("unknown variable `{name}`"), suggestion(name, &VARIABLES)));
             }
+            if let Some(name) = time_fields_in(source).find(|name| !TIME_FIELDS.contains(name)) {
+                return Err((format!("`now` has no `{name}`"), suggestion(name, &TIME_FIELDS)));
+            }
             let is_unknown = |name: &&str| name.starts_with(char::is_alphabetic) && !FUNCTIONS.contains(name);
             if let Some(name) = references.functions().into_iter().filter(is_unknown).min() {
                 return Err((format!("unknown function `{name}`"), suggestion(name, &FUNCTIONS)));
@@ -122,10 +135,25 @@ impl Condition {
             Ok(Value::Bool(holds)) => Ok(holds),
             Ok(_) => Err("its result is neither true nor false"),
             Err(ExecutionError::NoSuchKey(_)) => Err("an argument that it names is missing"),
+            Err(ExecutionError::UndeclaredReference(_)) => Err("the time is not known"),
             Err(_) => Err("a value is not of the type that it needs, such as text where it compares numbers"),
         });
         outcome.unwrap_or(Err("it could not be evaluated"))
     }
+}
+
+/// In the order of `TIME_FIELDS`.
+fn time(now: &ZonedDateTime) -> Value {
+    let texts = ["%Y-%m-%d", "%H:%M", "%a"].map(|format| now.strftime(format).to_string().to_lowercase().into());
+    let numbers = [now.month(), now.day(), now.hour(), now.minute()].map(|number| Value::Int(number.into()));
+    TIME_FIELDS.map(str::to_owned).into_iter().zip(texts.into_iter().chain(numbers)).collect::<HashMap<_, _>>().into()
+}
+
+/// The names after `now.`, outside quotes.
+fn time_fields_in(source: &str) -> impl Iterator<Item = &str> {
+    let code = source.split(['"', '\'']).step_by(2);
+    let words = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && !"._".contains(c)));
+    words.filter_map(|word| word.strip_prefix("now.")?.split('.').next())
 }
 
 fn value(json: &Json) -> Value {

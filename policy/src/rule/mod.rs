@@ -1,6 +1,7 @@
 //! Rules, and an index that finds the few that could match an effect.
 
 mod condition;
+mod limit;
 mod path;
 mod run;
 mod send;
@@ -9,6 +10,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 pub(crate) use condition::{Condition, Facts};
+pub use limit::Charge;
+pub(crate) use limit::{Limit, units};
 pub(crate) use path::PathPattern;
 pub(crate) use run::RunPattern;
 pub(crate) use send::SendPattern;
@@ -52,6 +55,7 @@ pub(crate) struct Rule {
     pub agents: Option<Vec<String>>,
     pub when: Option<Condition>,
     pub verdict: Verdict,
+    pub limit: Option<Limit>,
     pub message: Option<String>,
     pub review: Review,
     pub examples: Vec<(String, Range<usize>)>,
@@ -68,6 +72,11 @@ pub(crate) struct Match<'a> {
 }
 
 impl Rule {
+    /// Whether its own settings say how people are asked.
+    pub fn asks(&self) -> bool {
+        self.verdict == Verdict::Ask || self.limit.is_some()
+    }
+
     /// An allow rule must cover the whole effect. Any other matches as soon as it touches part of it.
     /// Also says how many words of a command the pattern spells out.
     fn fit(&self, pattern: &Pattern, kind: &Kind, tool: &str, origin: &Origin) -> Option<(Fit, usize)> {

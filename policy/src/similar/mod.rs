@@ -202,6 +202,10 @@ impl Finder<'_, '_> {
     /// `None` if no grant for similar actions may cover the finding at this position.
     fn need(&mut self, at: usize, findings: &[Finding]) -> Option<Need> {
         let effect = &findings.get(at)?.effect;
+        // It would let through, without limit, larger calls than the budget does.
+        if self.weigher.has_limit(&effect.kind, self.budget).ok()? {
+            return None;
+        }
         match &effect.kind {
             Kind::Run(run) => {
                 let later = findings.iter().skip(at).map(|finding| &finding.effect);

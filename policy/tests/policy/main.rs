@@ -8,18 +8,20 @@ mod commands;
 mod cost;
 mod docs;
 mod file;
+mod forms;
 mod grants;
 mod import;
 mod limits;
 mod properties;
 mod rules;
 mod similar;
+mod time;
 mod tools;
 
 use countersign_policy::{Action, Asker, Context, Description, Judgement, Limits, Place, Policy, Verdict};
 use serde_json::{Value, json};
 
-const ASKER: Asker = Asker { agent: "local", context: Context::Cli, job: "", wishes_bypass: false, broker_home: "" };
+const ASKER: Asker = Asker::new("local", Context::Cli);
 
 fn policy(text: &str) -> Policy {
     Policy::parse("policy.toml", text).unwrap_or_else(|error| panic!("{error}\n{text}"))

@@ -186,6 +186,14 @@ fn an_operators_rule_offers_one_only_if_it_says_so() {
 }
 
 #[test]
+fn none_is_offered_for_a_tool_that_has_a_budget() {
+    let rule = "[[rule]]\nname = 'small'\ntool = 'refund'\nwhen = 'args.amount < 20'\nverdict = 'allow'\n";
+    let large = call("refund", serde_json::json!({ "amount": 250 }));
+    assert!(offer(&policy(rule), &large).is_some());
+    assert_eq!(offer(&policy(&format!("{rule}limit = {{ count = 1, per = '1d' }}")), &large), None);
+}
+
+#[test]
 fn an_exported_rule_covers_what_its_grant_does() {
     let coding = policy(CODING);
     for (approved, _, covered, others) in CASES {

@@ -1,10 +1,12 @@
 //! The broker, the Rust SDK and the command line.
 
 mod bad_input;
+mod budgets;
 mod bus;
 mod claims;
 mod command_line;
 mod contexts;
+mod edits;
 mod freezes;
 mod grants;
 mod history;
@@ -13,6 +15,7 @@ mod judgement;
 mod main_job;
 mod observed;
 mod prompt;
+mod receipts;
 mod reload;
 mod roles;
 mod sdk;

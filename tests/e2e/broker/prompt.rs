@@ -12,7 +12,7 @@ async fn watch_prompts_for_each_request_with_every_answer() {
     let earlier = agent.hold("touch earlier").await;
     let mut watch = Terminal::start(&mut broker.cli(&["watch"]));
     watch.shows("touch earlier").await;
-    watch.shows("[o]nce, [s]ession, [a]lways, [w]ider, [d]eny").await;
+    watch.shows("[o]nce, [s]ession, [a]lways, [w]ider, [d]eny, [c]hanges").await;
     for unclear in ["", "yes", "approve"] {
         watch.enter(unclear);
         watch.shows("[q]uit? ").await;

@@ -1,6 +1,6 @@
 use countersign_client::v1::{self, Cause, EventKind, Scope, State, VoteResult};
-use countersign_client::{Action, Ask, Context, rpc};
-use countersign_tests::{Broker, Calls, Cluster, Nats, PATIENCE, eventually, shell, soon};
+use countersign_client::{Action, Ask, Context, Permit, rpc, verify};
+use countersign_tests::{Broker, Calls, Cluster, Nats, PATIENCE, eventually, refund, shell, soon};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -169,4 +169,17 @@ async fn a_broker_whose_host_was_suspended_during_a_freeze_permits_nothing() {
 
     let submit = v1::SubmitRequest { action: Some(shell("ls").to_wire()), ..Default::default() };
     assert!(sleeper.agent().approvals().submit(submit).await.unwrap_err().message().contains("cut off"));
+}
+
+#[tokio::test]
+async fn callers_that_race_across_brokers_share_one_budget_and_one_key_for_receipts() {
+    let policy = "[[rule]]\nname = 'small'\ntool = 'refund'\nverdict = 'allow'\nlimit = { sum = 'args.amount', max = 2.3, per = '1d' }";
+    let cluster = Cluster::start(policy, "").await;
+    let racers = cluster.brokers.iter().cycle().take(64);
+    let ask = || Ask::new(refund("0.1")).reach_within(PATIENCE);
+    let answers = join_all(racers.map(async |broker| broker.agent().gate(ask()).await)).await;
+    let keys = cluster.agent().receipt_keys().await.unwrap();
+    let receipt = |permit: Permit| verify(permit.receipt(), "refund", &refund("0.1").to_wire().args, &keys).unwrap();
+    let ids: std::collections::BTreeSet<_> = answers.into_iter().flatten().map(|permit| receipt(permit).id).collect();
+    assert_eq!(ids.len(), 23);
 }

@@ -101,7 +101,10 @@ async fn untrusted_text_stays_text(kind: Kind) {
 
     let id = stage.broker.agent().ask_for(&Action::tool("crm.delete_contacts", json!({ "filter": "*" }))).await.id;
     let card = fake.card(&id).await;
-    assert!(["crm.delete_contacts", "\"filter\"", "\"*\""].iter().all(|text| card.says(text)), "{card:#?}");
+    assert!(
+        ["crm.delete_contacts", "Delete contacts (crm)", "Filter: *"].iter().all(|text| card.says(text)),
+        "{card:#?}"
+    );
 }
 
 async fn nothing_is_cut_silently(kind: Kind) {

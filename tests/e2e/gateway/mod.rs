@@ -1,5 +1,6 @@
 //! The real broker, NATS and gateway, against a fake of each platform.
 
+mod applications;
 mod cards;
 mod delivery;
 pub mod fake;

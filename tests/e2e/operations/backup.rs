@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use countersign_client::time::timestamp;
 use countersign_client::v1::{self, Cause, Reason, Role, Scope, State};
 use countersign_client::{Client, RefusalKind, rpc};
-use countersign_tests::{Broker, Calls, Run, SESSION, shell};
+use countersign_tests::{Broker, Calls, Run, SESSION, refund, shell};
 
 async fn is_accepted(client: &Client) -> bool {
     match rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await {
@@ -178,4 +178,18 @@ async fn a_revocation_outlasts_a_restore_of_the_wrong_backup() {
     broker.kill().await;
     std::fs::write(broker.home().join("data/countersign.redb"), "damaged").unwrap();
     broker.cli(&["restore", "copy"]).finish().await.exits(0).says("cannot be read");
+}
+
+#[tokio::test]
+async fn a_restore_does_not_give_back_what_a_budget_spent_after_the_backup() {
+    let mut broker =
+        Broker::start("[[rule]]\nname = 'one'\ntool = 'refund'\nverdict = 'allow'\nlimit = { count = 1, per = '1d' }")
+            .await;
+    broker.admin_cli(&["backup", "copy"]).finish().await.exits(0);
+    assert_eq!(broker.agent().ask_for(&refund("1")).await.state(), State::Allowed);
+    restore(&mut broker).await;
+    broker.admin_cli(&["token", "confirm", "local"]).finish().await.exits(0);
+    broker.admin_cli(&["token", "confirm", "admin"]).finish().await.exits(0);
+    broker.admin_cli(&["unfreeze"]).finish().await.exits(0);
+    assert_eq!(broker.agent().ask_for(&refund("1")).await.state(), State::Pending);
 }

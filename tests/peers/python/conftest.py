@@ -97,8 +97,8 @@ class Broker:
     def next_pending(self):
         return self.get(eventually("a pending request", lambda: self.requests(v1.STATE_PENDING))[0].id)
 
-    def approve(self, request=None):
-        return self._vote(request, decision=v1.DECISION_APPROVE)
+    def approve(self, request=None, edits=None):
+        return self._vote(request, decision=v1.DECISION_APPROVE, edits=edits)
 
     def deny(self, request=None, reason="not today"):
         return self._vote(request, decision=v1.DECISION_DENY, reason=reason)

@@ -102,6 +102,46 @@ def test_a_call_is_held_until_approved(broker, run):
     assert MADE.read_text() == "hello"
 
 
+def test_an_edit_reaches_the_tool_and_the_model(broker, run, request):
+    broker.apply(POLICY + '[tools.save]\neditable = ["text"]')
+    told = in_background(run, context="chat")
+    held = broker.next_pending()
+    is_offered = any(field.HasField("input") for field in held.card.fields)
+    assert is_offered != ("guardrail" in request.node.name)
+    broker.approve(held, {"text": "goodbye"} if is_offered else {})
+    assert ("saved" in told(), "admin edited" in told()) == (True, is_offered)
+    assert MADE.read_text() == ("goodbye" if is_offered else "hello")
+
+
+@agents.tool_input_guardrail
+def own_check(data):
+    return agents.ToolGuardrailFunctionOutput.allow()
+
+
+@pytest.mark.parametrize(
+    "checks", [{"needs_approval": lambda context, args, call: False}, {"tool_input_guardrails": [own_check]}]
+)
+def test_no_edit_goes_past_a_tools_own_checks(broker, checks):
+    broker.apply(POLICY + '[tools.save]\neditable = ["text"]')
+    agent = agents.Agent(
+        "a", tools=[agents.function_tool(save, **checks)], model=AgentsModel(function_call("save", ARGS))
+    )
+    told = in_background(lambda: asyncio.run(run_agent(guard(agent, context="chat"))))
+    held = broker.next_pending()
+    assert not any(field.HasField("input") for field in held.card.fields)
+    broker.approve(held)
+    assert "saved" in told()
+
+
+def test_guard_leaves_the_frameworks_own_approval_in_place(broker):
+    def pay(amount: int = 5000) -> str:
+        return "paid"
+
+    own = agents.function_tool(pay, strict_mode=False, needs_approval=lambda context, args, call: "amount" in args)
+    agent = guard(agents.Agent("a", tools=[own], model=AgentsModel(function_call("pay", {}))))
+    assert asyncio.run(agents.Runner.run(agent, "go")).interruptions
+
+
 def test_a_denial_reaches_the_model(broker, run):
     told = in_background(run, context="chat")
     assert broker.deny(reason="wrong file").tool == "save"

@@ -20,7 +20,7 @@ def clean_python(tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
     [wheel] = (ROOT / "target/peers/python-dist").glob("*.whl")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    oldest = ["grpcio==1.76.0", "platformdirs==4.0.0", "protobuf==6.31.1"]
+    oldest = ["grpcio==1.76.0", "platformdirs==4.0.0", "protobuf==6.31.1", "pyjwt==2.10.0"]
     subprocess.run([sys.executable, "-m", "pip", "--python", folder, "install", wheel, *oldest], check=True)
     return folder / "bin/python"
 

@@ -5,6 +5,7 @@ mod grants;
 mod policy;
 mod sessions;
 mod sign_ins;
+mod spending;
 mod tokens;
 
 pub use self::freeze::{Freeze, Frozen, Unfreeze};
@@ -13,4 +14,6 @@ pub use self::policy::{ActivatePolicy, StoredPolicy};
 pub(super) use self::sessions::Session;
 pub use self::sessions::{EndSession, ResetSession, Seen, SetYolo, conversation_age};
 pub use self::sign_ins::{EndSignIn, SignIn, StartSignIn};
+pub use self::spending::Charge;
+pub(super) use self::spending::Spending;
 pub use self::tokens::{ChangeTokens, CreateToken, DeclareToken, Forbidden, Token, TokenChange, TokenSource};

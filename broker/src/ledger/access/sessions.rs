@@ -45,6 +45,9 @@ struct Yolo {
 struct Denial {
     asked: Digest,
     until: LogTime,
+    /// It asked for changes, so `asked` is that very action, and the breaker leaves it out.
+    #[serde(default)]
+    revise: bool,
 }
 
 impl Session {
@@ -58,7 +61,7 @@ impl Session {
 
     /// A breaker of zero never trips.
     pub fn has_tripped(&self, breaker: u32) -> bool {
-        breaker > 0 && self.denials.len() >= breaker as usize
+        breaker > 0 && self.denials.iter().filter(|denial| !denial.revise).count() >= breaker as usize
     }
 
     fn event(&self, kind: EventKind) -> Event {
@@ -131,10 +134,12 @@ impl Ledger<'_, '_> {
         request: &Request,
         deny_for: Millis,
         breaker: u32,
+        revise: bool,
     ) -> Result<bool, StoreError> {
         let mut session = self.fenced_session(&request.asker.agent, &request.asker.session)?;
         let (until, had_tripped) = (self.now + deny_for, session.has_tripped(breaker));
-        session.denials.extend(request.fingerprint.asked.map(|asked| Denial { asked, until }));
+        let asked = if revise { Some(request.fingerprint.action) } else { request.fingerprint.asked };
+        session.denials.extend(asked.map(|asked| Denial { asked, until, revise }));
         self.schedule(until, Due::Session(session.agent.clone(), session.name.clone()))?;
         self.save_session(&session, String::new())?;
         Ok(session.has_tripped(breaker) && !had_tripped)

@@ -4,7 +4,9 @@ use countersign_proto::v1::{Cause, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Digests, Sealed, Sha256};
-use crate::ledger::{Applied, Ledger, Millis, Outcome, Rejection, Request, RequestId, Ruling, Stage, Terms, tables};
+use crate::ledger::{
+    Applied, Charge, Ledger, Millis, Outcome, Rejection, Request, RequestId, Ruling, Stage, Terms, tables,
+};
 
 /// For how long the attempt that won may repeat its claim, unless the approval itself was to last less.
 const REPEAT_WITHIN_MAX: Millis = Millis(15 * Millis::MINUTE.0);
@@ -18,6 +20,11 @@ pub struct Claim {
     pub rulings: Vec<Ruling<Terms>>,
     /// For the request to keep if it is now refused. `None` if they are the ones that it has.
     pub grounds: Option<Grounds>,
+    /// How many edits the action had when it was judged.
+    #[serde(default)]
+    pub edits: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<Charge>,
 }
 
 /// The rules behind a ruling, and the brief with what they say.
@@ -29,6 +36,9 @@ impl Claim {
         if !self.action.contains(&request.fingerprint.action) {
             return Err(Rejection::ActionChanged.into());
         }
+        if self.edits != request.edits.len() {
+            return Err(Rejection::StalePolicy.into());
+        }
         let bar = |ruling: &Ruling<Terms>| match ruling {
             Ruling::Refuse(cause) => Some(*cause),
             _ if ledger.head.is_frozen() => Some(Cause::Frozen),
@@ -38,6 +48,8 @@ impl Claim {
         let bar = if self.rulings.is_empty() { Some(Cause::Rule) } else { self.rulings.iter().find_map(bar) };
         match (request.stage, bar) {
             (Stage::Approved { .. }, None) => {
+                ledger.require_room(&self.charges)?;
+                ledger.spend(&self.charges)?;
                 ledger.advance_as_caller(&mut request, Stage::Claimed { attempt: self.attempt })?;
                 Ok(request)
             }

@@ -1,6 +1,7 @@
 //! A request's life: submitted, voted on, and spent or ended.
 
 mod claim;
+mod edit;
 mod id;
 mod lifecycle;
 mod refused_cards;
@@ -11,6 +12,7 @@ mod terms;
 mod vote;
 
 pub use self::claim::{Cancel, Claim, Grounds, Report};
+pub use self::edit::{Edit, NewVersion};
 pub use self::id::RequestId;
 pub use self::lifecycle::Backlog;
 pub(super) use self::lifecycle::Load;

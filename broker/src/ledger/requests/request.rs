@@ -4,7 +4,7 @@ use countersign_proto::v1::{self, Basis, Cause, Context, Decision, Scope, State}
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Digest, Sealed, Sha256};
-use crate::ledger::{LogTime, RequestId, Terms};
+use crate::ledger::{Edit, LogTime, RequestId, Terms};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -46,6 +46,11 @@ pub struct Request {
     /// Policy only observed it, and would have denied it rather than asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub would_deny: bool,
+    /// Its card offers edits, so only an asker that accepts them may rejoin it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_editable: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<Edit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +137,8 @@ pub struct Vote {
     pub identity: Option<Identity>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub similar: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub revise: bool,
 }
 
 /// The chat account behind a vote.

@@ -1,6 +1,8 @@
 //! What is inside each sealed value. Like the tables, these are part of the stored format. Format 1 sealed their
 //! fields by position, so new ones go at the end.
 
+use std::collections::BTreeMap;
+
 use countersign_proto::v1::{Card, PastAction};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,10 @@ pub struct Brief {
     /// If policy did not allow it: the command, file or tool that it is counted under.
     #[serde(default)]
     pub topic: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub title: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +41,9 @@ pub struct StoredCard {
     /// A `PastAction`, or empty.
     #[serde(default, with = "serde_bytes")]
     past: Vec<u8>,
+    /// If it can be edited, the same with nothing cut. Its secrets are masked all the same.
+    #[serde(default, with = "serde_bytes", skip_serializing_if = "Vec::is_empty")]
+    whole: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,16 +55,27 @@ pub struct GrantDescription {
 
 impl StoredCard {
     pub fn new(card: &Card, as_rule: String, salt: [u8; 16]) -> Self {
-        Self { salt, card: card.encode_to_vec(), as_rule, similar: None, past: Vec::new() }
+        Self { salt, card: card.encode_to_vec(), as_rule, similar: None, past: Vec::new(), whole: Vec::new() }
     }
 
-    pub fn with_past(self, past: Vec<u8>) -> Self {
-        Self { past, ..self }
+    pub fn with_past(self, past: &PastAction) -> Self {
+        Self { past: past.encode_to_vec(), ..self }
+    }
+
+    pub fn with_whole(self, whole: Option<PastAction>) -> Self {
+        Self { whole: whole.map(|whole| whole.encode_to_vec()).unwrap_or_default(), ..self }
+    }
+
+    pub fn is_editable(&self) -> bool {
+        !self.whole.is_empty()
     }
 
     pub fn past(&self) -> Result<Option<PastAction>, StoreError> {
-        let past = (!self.past.is_empty()).then(|| PastAction::decode(self.past.as_slice()));
-        past.transpose().map_err(|_| StoreError::Damaged("cards"))
+        decode(&self.past)
+    }
+
+    pub fn whole(&self) -> Result<Option<PastAction>, StoreError> {
+        decode(&self.whole)
     }
 
     /// What its event holds, and what it is bound to when it is sealed.
@@ -71,4 +91,8 @@ impl StoredCard {
     pub fn card(&self) -> Result<Card, StoreError> {
         Card::decode(self.card.as_slice()).map_err(|_| StoreError::Damaged("cards"))
     }
+}
+
+fn decode(action: &[u8]) -> Result<Option<PastAction>, StoreError> {
+    (!action.is_empty()).then(|| PastAction::decode(action)).transpose().map_err(|_| StoreError::Damaged("cards"))
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::keys::{Digest, Digests, Sealed, Sha256};
 use crate::ledger::events::Companion;
 use crate::ledger::{
-    Applied, Asker, Fingerprint, IdempotencyKey, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms, WallTime,
-    tables,
+    Applied, Asker, Charge, Fingerprint, IdempotencyKey, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms,
+    WallTime, tables,
 };
 use crate::store::{Read, StoreError};
 
@@ -37,6 +37,14 @@ pub struct Submit {
     pub ruling: Ruling<Hold>,
     pub key: Option<KeyDigests>,
     pub id_salt: u32,
+    /// Paid if it is permitted at once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<Charge>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accepts_edits: bool,
+    /// Its card has a field that can be edited.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_editable: bool,
 }
 
 /// Policy's answer, with what the ledger needs to know about an `ask`.
@@ -115,8 +123,13 @@ enum Answer {
 }
 
 impl Submit {
-    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Submitted> {
+    pub(in crate::ledger) fn apply(mut self, ledger: &mut Ledger<'_, '_>) -> Applied<Submitted> {
+        let charges = std::mem::take(&mut self.charges);
+        ledger.require_room(&charges)?;
         let submitted = self.answer(ledger)?;
+        if submitted.permitted && !charges.is_empty() {
+            ledger.spend(&charges)?;
+        }
         ledger.note_in_run(&submitted)?;
         Ok(submitted)
     }
@@ -158,7 +171,7 @@ impl Submit {
         };
         let session = ledger.session(&asker.agent, &asker.session)?;
         // A denial after the yolo began is the later word.
-        if hold.asked.iter().any(|asked| session.has_denied(asked)) {
+        if hold.asked.iter().chain(self.action.iter()).any(|asked| session.has_denied(asked)) {
             return Ok(Some(Answer::Refused(Cause::Repeated)));
         }
         if hold.bypassable && session.yolo_setter().is_some_and(|person| hold.terms.are_met_by_one(person)) {
@@ -209,6 +222,10 @@ impl Submit {
     }
 
     fn may_rejoin(&self, request: &Request, terms: &Terms) -> bool {
+        // The terms of the action as it was asked for say nothing of an edited one. Its claim is judged afresh.
+        if request.is_editable && (!self.accepts_edits || !request.edits.is_empty()) {
+            return self.accepts_edits;
+        }
         let Some(shown) = request.terms.as_ref().filter(|_| request.stage.is_pending()) else {
             return terms.are_met_by(&request.votes);
         };
@@ -275,6 +292,8 @@ impl Submit {
             offer: hold.map(|hold| hold.offer.clone()).unwrap_or_default(),
             covered_by: grants,
             would_deny: self.asking.would_deny,
+            is_editable: self.is_editable && hold.is_some(),
+            edits: Vec::new(),
         };
         ledger.note_conversation(&self.asking)?;
         self.remember_key(ledger, &mut request)?;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use crate::keys::Sealed;
 use crate::ledger::events::Actor;
 use crate::ledger::{
-    Applied, Grant, Identity, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms, Vote, tables,
+    Applied, Grant, Identity, Ledger, Millis, NewVersion, Rejection, Request, RequestId, Stage, Terms, Vote, tables,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,13 +27,26 @@ pub struct CastVote {
     pub similar: bool,
     #[serde(default)]
     pub similar_description: Option<Sealed>,
+    /// A denial that asks for changes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub revise: bool,
+    /// How many edits the request had when the voter read it, and when `terms` were worked out.
+    #[serde(default)]
+    pub edits_seen: usize,
+    #[serde(default)]
+    pub judged_edits: usize,
+    /// The approval is of this, which replaces the action.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<NewVersion>,
 }
 
 impl CastVote {
-    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<(VoteResult, Request)> {
+    pub(in crate::ledger) fn apply(mut self, ledger: &mut Ledger<'_, '_>) -> Applied<(VoteResult, Request)> {
         let mut request = ledger.request(self.id)?;
-        let escalated = self.terms.escalation.as_ref().is_some_and(|later| request.created + later.after <= ledger.now);
-        if !self.terms.admits(&self.person, escalated) {
+        if self.judged_edits != request.edits.len() {
+            return Err(Rejection::StalePolicy.into());
+        }
+        if !self.terms.admits(&self.person, self.has_escalated(ledger, &request)) {
             ledger.append(
                 Event { subject: "Vote".into(), ..self.voter().sign(request.event(EventKind::Forbidden)) },
                 None,
@@ -44,17 +57,38 @@ impl CastVote {
         if ledger.head.is_frozen() && request.stage.is_pending() && !ledger.is_version_1() {
             ledger.advance(&mut request, Stage::Refused(Cause::Frozen), Actor::default())?;
         }
-        let Some(held) = request.terms.as_mut().filter(|_| request.stage.is_pending()) else {
+        if !request.stage.is_pending() {
             return Ok((self.after_the_end(&request), request));
-        };
+        }
+        if self.decision == Decision::Approve && !request.is_known_to(&self.person, self.edits_seen) {
+            return Err(Rejection::Edited.into());
+        }
+        if let Some(edit) = self.edit.take() {
+            self.terms = edit.terms.clone();
+            ledger.edit(&mut request, edit, self.voter())?;
+            // What it has become may be for other people to decide.
+            if !self.terms.admits(&self.person, self.has_escalated(ledger, &request)) {
+                return Ok((VoteResult::Counted, request));
+            }
+        }
+        self.count(ledger, request)
+    }
+
+    fn has_escalated(&self, ledger: &Ledger<'_, '_>, request: &Request) -> bool {
+        self.terms.escalation.as_ref().is_some_and(|later| request.created + later.after <= ledger.now)
+    }
+
+    fn count(&self, ledger: &mut Ledger<'_, '_>, mut request: Request) -> Applied<(VoteResult, Request)> {
         if self.decision == Decision::Approve && !self.terms.scopes.contains(&self.scope) {
             return Err(Rejection::ScopeNotOffered(self.scope).into());
         }
         if self.similar && (request.offer.is_empty() || self.similar_description.is_none()) {
             return Err(Rejection::SimilarNotOffered.into());
         }
-        held.requirements.clone_from(&self.terms.requirements);
-        held.scopes.clone_from(&self.terms.scopes);
+        if let Some(held) = &mut request.terms {
+            held.requirements.clone_from(&self.terms.requirements);
+            held.scopes.clone_from(&self.terms.scopes);
+        }
 
         // While it is pending, a person can narrow their scope or turn to a denial.
         let repeated = request.votes.iter().any(|vote| {
@@ -73,13 +107,15 @@ impl CastVote {
                 similar: self.similar && earlier.is_none_or(|vote| vote.similar),
                 reason: self.reason.clone(),
                 time: ledger.now,
-                escalated,
+                escalated: self.has_escalated(ledger, &request),
+                revise: self.revise,
                 identity: self.identity.clone(),
             });
         }
 
         if self.decision != Decision::Approve {
-            request.tripped_breaker = ledger.remember_denial(&request, self.terms.deny_for, self.breaker)?;
+            request.tripped_breaker =
+                ledger.remember_denial(&request, self.terms.deny_for, self.breaker, self.revise)?;
             ledger.advance(&mut request, Stage::Denied, self.voter())?;
             if request.tripped_breaker {
                 ledger.append(
@@ -115,6 +151,10 @@ impl CastVote {
 
     fn after_the_end(&self, request: &Request) -> VoteResult {
         match (self.decision, request.stage) {
+            // What was approved is not what this voter means.
+            (Decision::Approve, _) if self.edit.is_some() || !request.is_known_to(&self.person, self.edits_seen) => {
+                VoteResult::Lost
+            }
             (Decision::Approve, Stage::Approved { .. } | Stage::Claimed { .. }) | (Decision::Deny, Stage::Denied) => {
                 VoteResult::Repeated
             }

@@ -86,9 +86,11 @@ impl Lines {
         let event = &entry.event;
         let known = self.open.remove(&event.request_id);
         let stays_open = match event.kind() {
-            EventKind::Pending | EventKind::Voted | EventKind::Approved => true,
+            EventKind::Pending | EventKind::Edited | EventKind::Voted | EventKind::Approved => true,
             _ => known.is_some() && outcome(event).is_empty(),
         };
+        // An edit brings a new card, and voids the votes.
+        let known = known.filter(|_| event.kind() != EventKind::Edited);
         let mut story = known.unwrap_or_else(|| Story { card: entry.card.clone(), voters: Vec::new() });
         if is_vote(event) {
             let decision = if event.kind() == EventKind::Denied { "deny" } else { "approve" };

@@ -1,9 +1,9 @@
 //! Past actions, read from the audit trail so that a policy can judge them again.
 
 use countersign_broker::wire;
-use countersign_client::time::Timestamp;
+use countersign_client::time::{Timestamp, system_time};
 use countersign_client::v1::{self, EventKind};
-use countersign_policy::{Action, Asker, Judgement, Limits, Policy, Sight};
+use countersign_policy::{Action, Asker, Judgement, Policy};
 use prost::Message;
 
 use crate::commands::audit::{SourceOptions, parse_time};
@@ -28,20 +28,19 @@ pub struct Past {
     pub verdict: String,
     job: String,
     broker_home: String,
+    spent: Vec<String>,
 }
 
 impl Past {
-    fn of(mut kept: v1::PastAction) -> Option<Self> {
-        let mut action = kept.action.take()?;
-        let place = wire::place(&mut action, Sight::Recorded);
-        let action = Action::new(&action.tool, &action.args, place, &Limits::default()).ok()?;
-        let v1::PastAction { verdict, job, read_only_hint, broker_home, .. } = kept;
-        Some(Self { action: action.with_read_only_hint(read_only_hint), verdict, job, broker_home })
+    fn of(v1::PastAction { action, verdict, job, read_only_hint, broker_home, spent }: v1::PastAction) -> Option<Self> {
+        Some(Self { action: wire::recorded(action?, read_only_hint).ok()?, verdict, job, broker_home, spent })
     }
 
+    /// At the time that it was asked for, and with the budgets as they then stood.
     pub fn judge(&self, policy: &Policy, event: &v1::Event) -> Judgement {
-        let (agent, context, Self { job, broker_home, .. }) = (&event.agent, wire::context(event.context()), self);
-        policy.judge(&self.action, &Asker { agent, context, job, wishes_bypass: false, broker_home })
+        let (Self { job, broker_home, spent, .. }, time) = (self, event.time.and_then(system_time));
+        let asker = Asker { job, broker_home, spent, time, ..Asker::new(&event.agent, wire::context(event.context())) };
+        policy.judge(&self.action, &asker)
     }
 }
 

@@ -8,9 +8,11 @@ from ._action import Action
 from ._ask import Context, Options
 from ._client import AsyncClient, Client, agate, gate
 from ._decorator import gated
-from ._errors import ConfigError, Error, Rejected, Unreachable
+from ._errors import ConfigError, Error, InvalidReceipt, Rejected, Unreachable
 from ._follow import AsyncFollower, Follower, Reset
-from ._permit import AsyncPermit, Permit
+from ._hash import action_hash
+from ._permit import AsyncPermit, Permit, current_permit
+from ._receipt import Receipt, verify
 from ._refusal import Refusal, RefusalKind
 
 __all__ = [
@@ -23,15 +25,20 @@ __all__ = [
     "Context",
     "Error",
     "Follower",
+    "InvalidReceipt",
     "Options",
     "Permit",
+    "Receipt",
     "Refusal",
     "RefusalKind",
     "Rejected",
     "Reset",
     "Unreachable",
+    "action_hash",
     "agate",
+    "current_permit",
     "gate",
     "gated",
     "v1",
+    "verify",
 ]

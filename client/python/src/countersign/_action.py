@@ -1,19 +1,14 @@
 """What an agent means to do."""
 
-import dataclasses
-import datetime
-import decimal
-import enum
-import json
 import os
 import shlex
 import socket
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Self, TypedDict, Unpack
 
 from . import v1
 from ._config import StrPath, variable
+from ._json import to_json
 from ._refusal import uncheckable
 
 
@@ -48,7 +43,7 @@ class Action:
         observes: bool = True,
     ) -> None:
         try:
-            text = args if isinstance(args, str) else _json(args)
+            text, self.has_decimals = (args, True) if isinstance(args, str) else to_json(args)
         except (TypeError, ValueError, RecursionError) as error:
             raise uncheckable(f"its arguments cannot be written as JSON: {error}") from error
         self.tool, self.args, self.observes = tool, text, observes
@@ -92,32 +87,3 @@ class Action:
     def __repr__(self) -> str:
         # Arguments stay out of logs, even by accident.
         return f"Action({self.tool!r}, ...)"
-
-
-def _json(args: Mapping[str, object]) -> str:
-    """A decimal becomes a number, digit for digit. `json` can only write one as text, so its quotes are taken off."""
-    mark = uuid.uuid4().hex
-
-    def plain(value: object) -> object:
-        return f"{mark}{value}{mark}" if isinstance(value, decimal.Decimal) and value.is_finite() else _plain(value)
-
-    return (
-        json.dumps(args, ensure_ascii=False, allow_nan=False, default=plain)
-        .replace(f'"{mark}', "")
-        .replace(f'{mark}"', "")
-    )
-
-
-def _plain(value: object) -> object:
-    """Only what loses nothing: a `repr` could hide the part that a person would object to."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, decimal.Decimal | uuid.UUID | datetime.date | datetime.time | datetime.timedelta):
-        return str(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    raise TypeError(f"one is a {type(value).__name__}")

@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, TypedDict
@@ -38,6 +38,10 @@ class Options(TypedDict, total=False):
     """The agent's own approvals switch is off, as `$COUNTERSIGN_YOLO` also says. Counts only where policy lets it."""
     read_only_hint: bool
     """The tool says that it changes nothing. Counts only for the tools in policy's `trust_read_only`."""
+    accept_edits: bool
+    """Lets people correct the arguments. It promises to act on the permit's `args`, and not on those asked for."""
+    metadata: Mapping[str, str]
+    """Your own data, which comes back with the request and in webhooks. It is not masked."""
     timeout: float | None
     """The request expires after this long, if policy does not end it sooner."""
     patience: float | None
@@ -60,6 +64,8 @@ class Ask:
     reply_to: str = ""
     wishes_bypass: bool = False
     read_only_hint: bool = False
+    accept_edits: bool = False
+    metadata: Mapping[str, str] | None = None
     timeout: float | None = None
     patience: float | None = None
     reach_within: float | None = None
@@ -81,6 +87,9 @@ class Ask:
                 reply_to=self.reply_to or variable("COUNTERSIGN_REPLY_TO"),
                 read_only_hint=self.read_only_hint,
                 wishes_bypass=self.wishes_bypass or is_on(variable("COUNTERSIGN_YOLO")),
+                accepts_edits=self.accept_edits,
+                wants_receipt=True,
+                metadata=self.metadata,
             )
         except UnicodeError as error:
             raise uncheckable("it comes with text that is not valid Unicode") from error

@@ -36,10 +36,15 @@ class Client(BaseClient):
         """Asks, waits for people if policy wants them, and claims the approval. Raises `Refusal` otherwise."""
         return gate(action, self, **options)
 
-    def claim(self, id: str, action: Action) -> Permit:
+    def claim(self, id: str, action: Action, *, accept_edits: bool = False) -> Permit:
         """Spends an approval by presenting its action again. Raises `Refusal` otherwise."""
         with _refusing():
-            return Permit(self._connection, finish(_gate.claim(self._connection, Waiter(), id, action)))
+            won = finish(_gate.claim(self._connection, Waiter(), id, action, accept_edits=accept_edits))
+        return Permit(self._connection, won)
+
+    def receipt_keys(self) -> str:
+        """The keys that `verify` takes. Keep them, and fetch them again for a key that they lack."""
+        return self.call(v1.GetReceiptKeysRequest(), v1.GetReceiptKeysResponse).jwks
 
     def follow(self, after: v1.Cursor | None = None, *, nats: Nats | None = None) -> Follower:
         """The events after `after`, or from now on: over NATS if given, else through `Watch`.
@@ -66,9 +71,13 @@ class AsyncClient(BaseClient):
     async def gate(self, action: Action, **options: Unpack[Options]) -> AsyncPermit:
         return await agate(action, self, **options)
 
-    async def claim(self, id: str, action: Action) -> AsyncPermit:
+    async def claim(self, id: str, action: Action, *, accept_edits: bool = False) -> AsyncPermit:
         with _refusing():
-            return AsyncPermit(self._connection, await _gate.claim(self._connection, AsyncWaiter(), id, action))
+            won = await _gate.claim(self._connection, AsyncWaiter(), id, action, accept_edits=accept_edits)
+        return AsyncPermit(self._connection, won)
+
+    async def receipt_keys(self) -> str:
+        return (await self.call(v1.GetReceiptKeysRequest(), v1.GetReceiptKeysResponse)).jwks
 
     async def follow(self, after: v1.Cursor | None = None, *, nats: Nats | None = None) -> AsyncFollower:
         me = await self.call(v1.WhoAmIRequest(), v1.WhoAmIResponse)

@@ -19,3 +19,14 @@ class Rejected(Error):
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class InvalidReceipt(Error):
+    """The receipt permits nothing.
+
+    `kind` is `malformed`, `unknown_key`, `bad_signature`, `expired`, `other_action` or `bad_arguments`.
+    """
+
+    def __init__(self, message: str, kind: str = "malformed") -> None:
+        super().__init__(message)
+        self.kind = kind

@@ -33,6 +33,9 @@ class Won:
     """The broker's yes. `attempt` is empty for what was allowed at once."""
 
     request: v1.Request
+    action: Action
+    edited_args: str = field(repr=False)
+    receipt: str = field(repr=False)
     attempt: str = field(default="", repr=False)
 
 
@@ -66,9 +69,13 @@ async def claim(
     action: Action,
     deadline: float | None = None,
     context: "v1.Context" = v1.CONTEXT_UNSPECIFIED,
+    *,
+    accept_edits: bool,
 ) -> Won:
     attempt = secrets.token_hex(16)
-    claiming = v1.ClaimRequest(id=id, action=action.to_wire(), attempt=attempt, context=context)
+    claiming = v1.ClaimRequest(
+        id=id, action=action.to_wire(), attempt=attempt, context=context, accepts_edits=accept_edits, wants_receipt=True
+    )
     try:
         claimed = await _looking(
             waiter, action, claiming.action, lambda: connection.call(waiter, claiming, v1.ClaimResponse, deadline)
@@ -79,7 +86,7 @@ async def claim(
         found = await connection.call(waiter, v1.GetRequestRequest(id=id), v1.GetRequestResponse, deadline)
         raise refusal_of(found.request) from None
     if claimed.permitted and claimed.request.state == v1.STATE_CLAIMED:
-        return Won(claimed.request, attempt)
+        return Won(claimed.request, action, claimed.args, claimed.receipt, attempt)
     raise refusal_of(claimed.request)
 
 
@@ -123,13 +130,16 @@ class _Asking:
         request = self._request = submitted.request
         self._waiter.check()
         if submitted.permitted and request.state == v1.STATE_ALLOWED:
-            return Won(request)
+            return Won(request, action, "", submitted.receipt)
         if not submitted.deferred:
             request = await self._wait(request, submitted.cursor)
         if request.state != v1.STATE_APPROVED:
             raise refusal_of(request)
         self._waiter.check()
-        return await claim(connection, waiter, request.id, action, self._give_up_at(request), submit.context)
+        deadline = self._give_up_at(request)
+        return await claim(
+            connection, waiter, request.id, action, deadline, submit.context, accept_edits=submit.accepts_edits
+        )
 
     async def _wait(self, request: v1.Request, cursor: v1.Cursor) -> v1.Request:
         """Returns a pending request only at the caller's limit."""

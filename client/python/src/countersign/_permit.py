@@ -1,6 +1,11 @@
 """Permission to perform one action, now."""
 
-from typing import Self
+import contextlib
+import json
+from collections.abc import Iterator
+from contextvars import ContextVar
+from decimal import Decimal
+from typing import Any, Self
 
 from . import v1
 from ._connection import Connection, log
@@ -14,6 +19,31 @@ class _Permit:
         self._connection, self._attempt = connection, won.attempt
         self._is_reported = False
         self.request = won.request
+        self._has_decimals = won.action.has_decimals
+        self.args_json = won.edited_args or won.action.args
+        """The arguments to act on, as a JSON object. They have any edits."""
+        self.receipt = won.receipt
+        """For another service to `verify` within five minutes."""
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The arguments to act on. A fraction is a `Decimal` if the action had one or was text, or if need be."""
+        return dict(json.loads(self.args_json, parse_float=self._fraction))
+
+    def _fraction(self, digits: str) -> Decimal | float:
+        exact = Decimal(digits)
+        return exact if self._has_decimals or Decimal(repr(float(digits))) != exact else float(digits)
+
+    @property
+    def edits(self) -> dict[str, Any]:
+        """Those of `args` that people changed."""
+        edited = {name for edit in self.request.edits for name in edit.changes}
+        return {name: value for name, value in self.args.items() if name in edited} if edited else {}
+
+    @property
+    def note(self) -> str:
+        """Tells a model what people changed. Empty if they changed nothing."""
+        return self.request.notice if self.request.edits else ""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.request.id!r})"
@@ -56,3 +86,20 @@ class AsyncPermit(_Permit):
 
     async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
         await self.report(raised is None, detail=raised.__name__ if raised else "")
+
+
+_current: ContextVar[Permit | AsyncPermit] = ContextVar("countersign_permit")
+
+
+def current_permit() -> Permit | AsyncPermit:
+    """Inside a gated function or tool, the permit that it runs under. Raises `LookupError` elsewhere."""
+    return _current.get()
+
+
+@contextlib.contextmanager
+def acting_on(permit: Permit | AsyncPermit) -> Iterator[None]:
+    token = _current.set(permit)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -46,6 +46,11 @@ class Refusal(Error):
     # It is only ever raised, and must have no `__bool__`: `concurrent.futures` takes a false exception for success.
 
     @property
+    def revise(self) -> bool:
+        """The person who denied it wants it changed and asked for again."""
+        return self.request is not None and any(vote.revise for vote in self.request.votes)
+
+    @property
     def cause(self) -> str:
         """Why the broker refused, such as `rule` or `unattended`. Empty for the other kinds."""
         cause = self.request.cause if self.request else 0

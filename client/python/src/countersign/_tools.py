@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ._action import Action
+from ._ask import Options
 from ._connection import log
 from ._refusal import Refusal, uncheckable
 
@@ -20,6 +21,11 @@ def action_of(actions: Actions | None, tool: str, args: dict[str, Any] | str) ->
     except (LookupError, TypeError, ValueError) as error:
         # The framework has not validated the model's arguments yet.
         raise uncheckable(f"its arguments do not fit the tool ({type(error).__name__}: {error})") from error
+
+
+def accepting_edits(actions: Actions | None, tool: str, options: Options) -> Options:
+    """Edits of what `actions` makes cannot be turned back into the tool's arguments."""
+    return {**options, "accept_edits": options.get("accept_edits", True) and tool not in (actions or ())}
 
 
 def for_the_model(refusal: Refusal) -> str:

@@ -59,7 +59,7 @@ impl Discord {
         let from = account(interaction.id("/member/user/id").or_else(|| interaction.id("/user/id"))?);
         let response = match in_time(desk.answer(Inbound { from, chat, input })).await {
             Answer::Counted(_) if kind == BUTTON => json!({ "type": 6 }),
-            Answer::AskReason(id) => json!({ "type": 9, "data": layout::reason_form(&id) }),
+            Answer::AskReason(button) if kind == BUTTON => json!({ "type": 9, "data": layout::reason_form(&button) }),
             answer => {
                 json!({ "type": 4, "data": merged(layout::message(&answer.message()?), json!({ "flags": EPHEMERAL })) })
             }

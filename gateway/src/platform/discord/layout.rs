@@ -3,16 +3,20 @@
 use countersign_client::v1::Scope;
 use serde_json::{Value, json};
 
-use crate::message::{Button, Message, Verb};
+use crate::message::{Button, EDIT_LABEL, Message, Verb};
 
 const FENCE: &str = "```";
 
 pub fn message(message: &Message) -> Value {
     let details = message.detail_lines();
-    let embeds: Vec<_> =
-        [&message.block, &details].into_iter().filter(|text| !text.is_empty()).map(|text| embed(text)).collect();
+    let embeds: Vec<_> = [&message.heading, &message.block, &details]
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .map(|text| embed(text))
+        .collect();
     let row = |row: &[Button]| json!({ "type": 1, "components": Vec::from_iter(row.iter().map(button)) });
-    let rows: Vec<_> = message.button_rows().map(row).collect();
+    let edit = |url| json!({ "type": 1, "components": [{ "type": 2, "style": 5, "label": EDIT_LABEL, "url": url }] });
+    let rows: Vec<_> = message.button_rows().map(row).chain(message.edit_url.as_ref().map(edit)).collect();
     json!({ "content": format!("**{}**", message.title), "embeds": embeds, "components": rows, "allowed_mentions": { "parse": [] } })
 }
 
@@ -34,12 +38,14 @@ fn button(button: &Button) -> Value {
     json!({ "type": 2, "style": style, "label": button.label(), "custom_id": button.data() })
 }
 
-pub fn reason_form(id: &str) -> Value {
-    let input = json!({ "type": 4, "custom_id": "reason", "style": 2, "required": false, "max_length": 1000 });
+pub fn reason_form(button: &Button) -> Value {
+    let is_denial = button.verb == Verb::Deny;
+    let question = if is_denial { "Why? The agent is told." } else { "What should change?" };
+    let input = json!({ "type": 4, "custom_id": "reason", "style": 2, "required": !is_denial, "max_length": 1000 });
     json!({
-        "custom_id": Button::deny(id).data(),
-        "title": format!("Deny {id}"),
-        "components": [{ "type": 18, "label": "Why? The agent is told.", "component": input }],
+        "custom_id": button.data(),
+        "title": format!("{} {}", button.label(), button.request),
+        "components": [{ "type": 18, "label": question, "component": input }],
     })
 }
 
@@ -52,6 +58,7 @@ pub fn slash_commands() -> Value {
     json!([
         { "name": "approve", "description": "Approve a request", "options": [id, scope] },
         { "name": "deny", "description": "Deny a request", "options": [id, reason] },
+        { "name": "revise", "description": "Ask for changes", "options": [id, reason] },
         { "name": "pending", "description": "List the requests that wait for you" },
     ])
 }

@@ -3,7 +3,7 @@
 use countersign_client::v1::Scope;
 use serde_json::{Value, json};
 
-use crate::message::{Button, Message, Verb};
+use crate::message::{Button, EDIT_LABEL, Message, Verb};
 use crate::platform::wire::merged;
 
 pub fn layout(message: &Message) -> Value {
@@ -12,7 +12,22 @@ pub fn layout(message: &Message) -> Value {
     let rich = |kind: &str, elements: Vec<Value>| json!({ "type": "rich_text", "elements": [{ "type": kind, "elements": elements }] });
 
     let mut blocks = vec![rich("rich_text_section", vec![bold(&message.title)])];
-    if !message.block.is_empty() {
+    if !message.heading.is_empty() {
+        blocks.push(rich("rich_text_section", vec![bold(&message.heading)]));
+    }
+    if !message.fields.is_empty() {
+        let part = |kind: &str, elements: Vec<Value>| json!({ "type": kind, "elements": elements });
+        let field = |(label, value): &(String, String)| match value.contains('\n') {
+            true => vec![
+                part("rich_text_section", vec![bold(&format!("{label}:"))]),
+                part("rich_text_quote", vec![plain(value)]),
+            ],
+            false => vec![part("rich_text_section", vec![bold(&format!("{label}: ")), plain(value)])],
+        };
+        blocks.push(part("rich_text", message.fields.iter().flat_map(field).collect()));
+        // It keeps the action's own fields from passing for the card's.
+        blocks.push(json!({ "type": "divider" }));
+    } else if !message.block.is_empty() {
         blocks.push(rich("rich_text_preformatted", vec![plain(&message.block)]));
     }
     for details in message.details.chunks(8) {
@@ -20,7 +35,9 @@ pub fn layout(message: &Message) -> Value {
         blocks.push(rich("rich_text_section", lines.collect()));
     }
     if !message.buttons.is_empty() {
-        blocks.push(json!({ "type": "actions", "elements": message.buttons.iter().map(button).collect::<Vec<_>>() }));
+        let edit = |url| json!({ "type": "button", "text": label(EDIT_LABEL), "action_id": "edit", "url": url });
+        let buttons = message.buttons.iter().map(button).chain(message.edit_url.as_ref().map(edit));
+        blocks.push(json!({ "type": "actions", "elements": Vec::from_iter(buttons) }));
     }
     json!({ "text": message.title, "blocks": blocks })
 }
@@ -37,18 +54,23 @@ fn button(button: &Button) -> Value {
 }
 
 /// `state` comes back with the submission, which may reach another worker.
-pub fn reason_form(id: &str, state: &Value) -> Value {
+pub fn reason_form(button: &Button, state: &Value) -> Value {
+    let (id, is_denial) = (&button.request, button.verb == Verb::Deny);
+    let (title, question) = match is_denial {
+        true => ("Deny with reason", format!("Why deny {id}? The agent is told.")),
+        false => (button.label(), format!("What should change in {id}? The agent will try again.")),
+    };
     json!({
         "type": "modal",
         "callback_id": "deny",
         "private_metadata": state.to_string(),
-        "title": label("Deny with reason"),
-        "submit": label("Deny"),
+        "title": label(title),
+        "submit": label(button.label()),
         "blocks": [{
             "type": "input",
             "block_id": "reason",
-            "optional": true,
-            "label": label(&format!("Why deny {id}? The agent is told.")),
+            "optional": is_denial,
+            "label": label(&question),
             "element": { "type": "plain_text_input", "action_id": "reason", "multiline": true, "max_length": 1000 },
         }],
     })

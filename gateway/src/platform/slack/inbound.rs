@@ -39,8 +39,8 @@ impl Slack {
         let is_click = matches!(inbound.input, Input::Click { .. });
         match desk.answer(inbound).await {
             Answer::Counted(_) if is_click => {}
-            Answer::AskReason(id) => {
-                let view = blocks::reason_form(&id, &json!({ "id": id, "chat": chat }));
+            Answer::AskReason(button) => {
+                let view = blocks::reason_form(&button, &json!({ "button": button.data(), "chat": chat }));
                 let open = json!({ "trigger_id": payload.at("/trigger_id"), "view": view });
                 retry::or_log("ask for a reason in Slack", || self.call("views.open", &open)).await;
             }
@@ -67,7 +67,7 @@ fn click(payload: &Value) -> Option<Inbound> {
 fn submission(payload: &Value) -> Option<Inbound> {
     let state: Value = serde_json::from_str(payload.text("/view/private_metadata")).ok()?;
     let reason = payload.text("/view/state/values/reason/reason/value").into();
-    let input = Input::Click { button: Button::deny(&state.id("/id")?), reason, card: None };
+    let input = Input::Click { button: Button::parse(state.text("/button"))?, reason, card: None };
     Some(Inbound { from: actor(payload)?, chat: state.id("/chat")?, input })
 }
 

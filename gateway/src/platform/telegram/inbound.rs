@@ -15,7 +15,7 @@ use super::layout::layout;
 use crate::command::{self, first_word};
 use crate::desk::{Answer, Desk, Inbound, Input, in_time};
 use crate::excerpt::line;
-use crate::message::{Button, Message};
+use crate::message::{Button, Message, Verb};
 use crate::platform::Sent;
 use crate::platform::wire::{Json, merged};
 use crate::retry;
@@ -24,8 +24,11 @@ const POLL_FOR: Duration = Duration::from_secs(30);
 /// While an update is unconfirmed a poll returns at once, so this is the pace at which later ones are fetched.
 const POLL_AGAIN_AFTER: Duration = Duration::from_millis(250);
 const TOAST_ROOM: usize = 200;
-/// Followed by an id. A reply to it can reach any worker, so the message itself is the state.
-const PROMPT: &str = "Reply to this with your reason, to deny ";
+/// Each is followed by an id. A reply to it can reach any worker, so the message itself is the state.
+const PROMPTS: [(Verb, &str); 2] = [
+    (Verb::Deny, "Reply to this with your reason, to deny "),
+    (Verb::Revise, "Reply to this with what should change in "),
+];
 
 /// Ready once the broker has dealt with an update.
 type Settled = Shared<BoxFuture<'static, Answer>>;
@@ -68,14 +71,17 @@ impl Telegram {
 
     async fn answer_click(&self, query: &Value, answer: Answer) -> Option<()> {
         let is_counted = matches!(answer, Answer::Counted(_));
-        let toast = answer.clone().message().map(|told| json!({ "text": toast(&told), "show_alert": !is_counted }));
+        let told =
+            Some(answer.clone()).filter(|answer| !matches!(answer, Answer::AskReason(_))).and_then(Answer::message);
+        let toast = told.map(|told| json!({ "text": toast(&told), "show_alert": !is_counted }));
         let toast = merged(toast.unwrap_or_default(), json!({ "callback_query_id": query.at("/id") }));
         retry::or_log("answer a click in Telegram", || self.call("answerCallbackQuery", &toast)).await;
-        if let Answer::AskReason(id) = answer {
+        if let Answer::AskReason(Button { verb, request: id, .. }) = answer {
+            let (_, words) = PROMPTS.into_iter().find(|(own, _)| *own == verb)?;
             // The mention is what opens the reply box for this one person.
             let clicker = json!({ "type": "text_mention", "offset": 0, "length": 5, "user": query.at("/from") });
             let markup = json!({ "force_reply": true, "selective": true });
-            let prompt = json!({ "text": format!("{PROMPT}{id}"), "entities": [clicker], "reply_markup": markup });
+            let prompt = json!({ "text": format!("{words}{id}"), "entities": [clicker], "reply_markup": markup });
             let chat = chat_of(query.at("/message"))?;
             retry::or_log("ask for a reason in Telegram", || self.send(&chat, prompt.clone())).await;
         }
@@ -115,11 +121,12 @@ fn text(message: &Value, me: &Value) -> Option<Inbound> {
         return None;
     }
     let (text, replied) = (addressed_to(me.text("/username"), message.text("/text"))?, message.at("/reply_to_message"));
-    let prompted = replied.text("/text").strip_prefix(PROMPT).filter(|_| replied.at("/from/id") == me.at("/id"));
+    let prompt = |(verb, words)| Some(Button::new(verb, replied.text("/text").strip_prefix::<&str>(words)?));
+    let prompted = PROMPTS.into_iter().find_map(prompt).filter(|_| replied.at("/from/id") == me.at("/id"));
     // A reason may start with a path.
     let is_command = text.starts_with('/') && command::parse(&text).is_some();
     let input = match prompted {
-        Some(id) if !is_command => Input::Click { button: Button::deny(id), reason: text, card: None },
+        Some(button) if !is_command => Input::Click { button, reason: text, card: None },
         // A bot that is a group's admin hears everything, and "approve" may be mere talk there.
         _ if !text.starts_with('/') && message.text("/chat/type") != "private" => return None,
         _ => Input::Text { text, replies_to: name_of(replied) },

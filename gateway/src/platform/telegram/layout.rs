@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::excerpt::size;
-use crate::message::{Button, Message};
+use crate::message::{Button, EDIT_LABEL, Message};
 
 pub fn layout(message: &Message) -> Value {
     let (mut text, mut entities) = (String::new(), Vec::new());
@@ -14,14 +14,25 @@ pub fn layout(message: &Message) -> Value {
         text += part;
     };
     add("", &message.title, "bold");
-    if !message.block.is_empty() {
+    if !message.heading.is_empty() {
+        add("\n", &message.heading, "code");
+    }
+    for (label, value) in &message.fields {
+        // A label in quotes is any text at all.
+        add("\n", &format!("{label}:"), if label.contains('"') { "code" } else { "bold" });
+        if value.contains('\n') { add("\n", value, "pre") } else { add(" ", value, "code") }
+    }
+    if message.fields.is_empty() && !message.block.is_empty() {
         add("\n", &message.block, "pre");
     }
+    // The rule keeps the action's own fields from passing for the card's.
+    let mut rule = if message.fields.is_empty() { "" } else { "\n――――――――" };
     for (label, value) in &message.details {
-        add(&format!("\n{label}: "), value, "code");
+        add(&format!("{}\n{label}: ", std::mem::take(&mut rule)), value, "code");
     }
     let button = |button: &Button| json!({ "text": button.label(), "callback_data": button.data() });
-    let rows: Vec<_> = message.button_rows().map(|row| Vec::from_iter(row.iter().map(button))).collect();
+    let mut rows: Vec<_> = message.button_rows().map(|row| Vec::from_iter(row.iter().map(button))).collect();
+    rows.extend(message.edit_url.as_ref().map(|url| vec![json!({ "text": EDIT_LABEL, "url": url })]));
     json!({
         "text": text,
         "entities": entities,

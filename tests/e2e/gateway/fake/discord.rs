@@ -110,6 +110,10 @@ fn read(body: &Value) -> Result<Content, String> {
             return Err("a row has 1 to 5 buttons".into());
         }
         for button in items(&row["components"]) {
+            if button["style"] == 5 {
+                content.links.push(text(&button["url"]).into());
+                continue;
+            }
             within("a custom_id", text(&button["custom_id"]), 100)?;
             content.buttons.push((text(&button["label"]).into(), text(&button["custom_id"]).into()));
         }

@@ -143,6 +143,9 @@ fn gather(elements: &[Value], content: &mut Content) -> Result<(), (u32, String)
                 content.text += &format!("{words}\n");
                 content.live += if element["text"]["tag"] == "plain_text" { "" } else { words };
             }
+            "button" if element["behaviors"][0]["type"] == "open_url" => {
+                content.links.push(text(&element["behaviors"][0]["default_url"]).into());
+            }
             "button" => content.buttons.push((words.into(), element["behaviors"][0]["value"].to_string())),
             "form" => gather(items(&element["elements"]), content)?,
             "hr" | "input" => {}

@@ -86,6 +86,8 @@ pub struct Content {
     pub live: String,
     /// Label and data.
     pub buttons: Vec<(String, String)>,
+    /// Where the buttons that open a page lead.
+    pub links: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -347,17 +349,22 @@ impl Fake {
         .await;
     }
 
-    /// Whichever way the platform has of asking for it.
     pub async fn deny_with_reason(&self, person: u32, card: &Posted, reason: &str) {
+        let label = if self.kind == Kind::Feishu { "Deny" } else { "Deny with reason" };
+        self.answer_in_words(person, card, label, reason).await;
+    }
+
+    /// Whichever way the platform has of asking for them.
+    pub async fn answer_in_words(&self, person: u32, card: &Posted, label: &str, reason: &str) {
         if self.kind == Kind::Feishu {
-            return self.press(person, card, card.data("Deny"), reason).await;
+            return self.press(person, card, card.data(label), reason).await;
         }
-        self.click(person, card, "Deny with reason").await;
+        self.click(person, card, label).await;
         while self.state().whispers.pop_if(|(_, said)| said.contains("Not confirmed")).is_some() {
-            self.click(person, card, "Deny with reason").await;
+            self.click(person, card, label).await;
         }
         if self.kind == Kind::Telegram {
-            let prompt = self.message("a prompt", |message| message.says("your reason")).await;
+            let prompt = self.message("a prompt", |message| message.says("Reply to this")).await;
             return telegram::say(&mut self.state(), person, reason, Some(&prompt));
         }
         let form = eventually("a form", async || self.state().forms.pop()).await;

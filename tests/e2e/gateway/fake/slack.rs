@@ -82,14 +82,26 @@ pub fn read(body: &Value) -> Result<Content, String> {
     for block in items(&body["blocks"]) {
         match text(&block["type"]) {
             "rich_text" => {
-                let elements = items(&block["elements"]).iter().flat_map(|part| items(&part["elements"]));
-                let said: String = elements.map(|element| text(&element["text"])).collect();
+                let line = |part: &Value| {
+                    let said: String = items(&part["elements"]).iter().map(|element| text(&element["text"])).collect();
+                    if part["type"] == "rich_text_quote" {
+                        format!("│ {}", said.replace('\n', "\n│ "))
+                    } else {
+                        said
+                    }
+                };
+                let said = Vec::from_iter(items(&block["elements"]).iter().map(line)).join("\n");
                 within("a block", &said, 3000)?;
                 content.text += &(said + "\n");
             }
+            "divider" => {}
             "actions" => {
                 for button in items(&block["elements"]) {
                     within("a label", text(&button["text"]["text"]), 75)?;
+                    if let Some(url) = button["url"].as_str() {
+                        content.links.push(url.into());
+                        continue;
+                    }
                     within("a value", text(&button["value"]), 2000)?;
                     content.buttons.push((text(&button["text"]["text"]).into(), text(&button["value"]).into()));
                 }

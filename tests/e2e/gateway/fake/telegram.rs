@@ -103,8 +103,12 @@ fn read(body: &Value) -> Result<Content, String> {
         }
     }
     let mut content =
-        Content { text: text(&body["text"]).into(), live: String::from_utf16_lossy(&live), buttons: Vec::new() };
+        Content { text: text(&body["text"]).into(), live: String::from_utf16_lossy(&live), ..Content::default() };
     for button in items(&body["reply_markup"]["inline_keyboard"]).iter().flat_map(items) {
+        if let Some(url) = button["url"].as_str() {
+            content.links.push(url.into());
+            continue;
+        }
         if !(1..=64).contains(&text(&button["callback_data"]).len()) {
             return Err("BUTTON_DATA_INVALID".into());
         }
