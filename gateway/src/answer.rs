@@ -6,13 +6,13 @@ use countersign_client::v1::{self, Decision, Identity, Reason, Request, Scope, S
 use countersign_client::{Error, rpc};
 
 use crate::card::{TEST_ID, standing};
-use crate::command::{self, Command, USAGE};
+use crate::command::{self, Command};
 use crate::desk::{Answer, Inbound, Input};
 use crate::excerpt::line;
 use crate::message::{Button, Message, Verb, could_be_id};
 use crate::records::Progress;
-use crate::retry;
 use crate::worker::Worker;
+use crate::{courier, retry};
 
 /// With lines of this length, the most that fit any platform's message.
 const LISTED_MAX: usize = 15;
@@ -23,6 +23,7 @@ const ANSWER_ROOM: usize = 140;
 impl Worker {
     pub async fn answer(self: &Arc<Self>, inbound: Inbound) -> Answer {
         let Inbound { from, chat, input } = inbound;
+        let from = self.listed_account(from).await;
         let answer = match input {
             Input::Click { button, card, .. } if button.request == TEST_ID => self.test(&from, card).await,
             Input::Click { button, reason, card } => {
@@ -31,8 +32,7 @@ impl Worker {
             Input::Text { text, replies_to } => self.command(&from, &text, replies_to).await,
         };
         answer.unwrap_or_else(|error| match error.reason() {
-            Some(Reason::NotAVoter) => may_not_vote(&from),
-            Some(Reason::NotFound) => private("No request has that id."),
+            Some(Reason::NotAVoter | Reason::NotFound) => may_not_vote(&from),
             Some(Reason::ScopeNotOffered) => private("Policy does not offer that grant for this request."),
             Some(Reason::Edited) => {
                 private("Someone has edited this request. Read its card again, and use its buttons.")
@@ -43,6 +43,25 @@ impl Worker {
                 reason.map_or(Answer::Unconfirmed, |_| private("Not confirmed. The gateway's log says why."))
             }
         })
+    }
+
+    /// Of the accounts that are this sender's, one that policy lists, or else the one that they used.
+    async fn listed_account(&self, from: Identity) -> Identity {
+        let Some(platform) = self.platforms.get(&from.platform) else { return from };
+        let others = platform.other_accounts(&from.id).await.unwrap_or_else(|error| {
+            tracing::warn!(platform = from.platform, "cannot look up the other accounts of a sender: {error}");
+            Vec::new()
+        });
+        if others.is_empty() {
+            return from;
+        }
+        for id in std::iter::once(from.id.clone()).chain(others) {
+            let account = Identity { id, ..from.clone() };
+            if self.person(&account).await.is_ok_and(|person| !person.is_empty()) {
+                return account;
+            }
+        }
+        from
     }
 
     async fn click(
@@ -83,9 +102,10 @@ impl Worker {
         let response = rpc!(self.client.clone().in_trace(&request.traceparent), approvals.vote, vote).await?;
         self.follow_up(from, &request.id, card);
         let result = response.result();
-        let request = response.request.unwrap_or_default();
+        let request = Request { card: request.card, ..response.request.unwrap_or_default() };
+        let card = self.platforms.get(&from.platform).map(|on| courier::card(self, &request, &**on).message("").into());
         Ok(match result {
-            VoteResult::Counted => Answer::Counted(status(&request, "Your vote is stored")),
+            VoteResult::Counted => Answer::Counted(Message { card, ..status(&request, "Your vote is stored") }),
             VoteResult::Repeated => Answer::Private(status(&request, "Already answered")),
             VoteResult::Lost | VoteResult::Unspecified => Answer::Private(status(&request, "Too late")),
         })
@@ -126,6 +146,7 @@ impl Worker {
         };
         let (id, verb, reason) = match command {
             Command::Pending => return self.pending(from).await,
+            Command::Freeze { agent, reason } => return self.freeze(from, agent, reason).await,
             Command::Help => return Ok(usage("These are the commands.", from)),
             Command::Malformed => return Ok(usage("That was not understood, and did not count.", from)),
             Command::Approve { id: Some(id), verb } => (Some(id.to_owned()), verb, ""),
@@ -188,6 +209,20 @@ impl Worker {
         Ok(Answer::Private(Message { block, ..Message::new(title) }))
     }
 
+    async fn freeze(&self, from: &Identity, agent: &str, reason: &str) -> Result<Answer, Error> {
+        let agent = if agent.eq_ignore_ascii_case("all") { "" } else { agent }.into();
+        let freeze = v1::FreezeRequest { agent, reason: reason.into(), identity: Some(from.clone()) };
+        let v1::FreezeResponse { id, agents, .. } = match rpc!(self.client, admin.freeze, freeze).await {
+            Err(error) if matches!(error.reason(), Some(Reason::NotAVoter | Reason::NotFound | Reason::WrongRole)) => {
+                return Ok(told("Nothing was frozen.", "Why", &error.to_string()));
+            }
+            frozen => frozen?,
+        };
+        let agents = if agents.is_empty() { "all".into() } else { line(&agents.join(", "), ANSWER_ROOM) };
+        let details = vec![("Agents", agents), ("Until an admin runs", format!("countersign unfreeze {id}"))];
+        Ok(Answer::Private(Message { details, ..Message::new("Frozen.") }))
+    }
+
     /// A click on the card that `setup` posted proves the way from the platform to the broker's policy.
     async fn test(self: &Arc<Self>, from: &Identity, card: Option<String>) -> Result<Answer, Error> {
         let person = self.person(from).await?;
@@ -227,14 +262,14 @@ fn told(title: &str, label: &'static str, text: &str) -> Answer {
     Answer::Private(Message { details: vec![(label, line(text, ANSWER_ROOM))], ..Message::new(title) })
 }
 
-/// Naming the account lets its owner ask to be listed.
+/// It does not tell whether another team has such a request. Naming the account lets its owner ask to be listed.
 fn may_not_vote(from: &Identity) -> Answer {
-    told("You may not vote on this.", "Your account", &account(from))
+    told("You may not vote on this, or no request has that id.", "Your account", &account(from))
 }
 
 fn usage(title: &str, from: &Identity) -> Answer {
     let details = vec![("Your account", account(from))];
-    Answer::Private(Message { block: USAGE.into(), details, ..Message::new(title) })
+    Answer::Private(Message { block: command::usage(&from.platform), details, ..Message::new(title) })
 }
 
 fn account(from: &Identity) -> String {

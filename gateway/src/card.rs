@@ -70,6 +70,7 @@ impl Card<'_> {
             fields,
             details,
             edit_url: edit_url.filter(|url| is_public(url)),
+            card: None,
         }
     }
 

@@ -5,8 +5,19 @@ use countersign_client::v1::Scope;
 
 use crate::message::{Verb, could_be_id};
 
-pub const USAGE: &str =
-    "/approve ID [session|always [similar]]\n/deny ID [reason]\n/revise ID what to change\n/pending";
+const USAGE: [&str; 5] = [
+    "approve ID [session|always [similar]]",
+    "deny ID [reason]",
+    "revise ID what to change",
+    "pending",
+    "freeze AGENT|all [reason]",
+];
+
+/// In Slack a command's name belongs to whichever app was installed last, so ours has one of its own.
+pub fn usage(platform: &str) -> String {
+    let lead = if platform == "slack" { "/countersign " } else { "/" };
+    USAGE.map(|line| format!("{lead}{line}")).join("\n")
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Command<'a> {
@@ -20,8 +31,13 @@ pub enum Command<'a> {
         verb: Verb,
     },
     Pending,
+    /// A name, a pattern, or `all`.
+    Freeze {
+        agent: &'a str,
+        reason: &'a str,
+    },
     Help,
-    /// An approval with words that are not understood, which must not count.
+    /// An approval or a freeze with words that are not understood, which must not count.
     Malformed,
 }
 
@@ -33,6 +49,10 @@ pub fn parse(text: &str) -> Option<Command<'_>> {
         "deny" => Some(Command::Deny { words: rest, verb: Verb::Deny }),
         "revise" => Some(Command::Deny { words: rest, verb: Verb::Revise }),
         "pending" => Some(Command::Pending),
+        "freeze" => match first_word(rest) {
+            ("", _) => Some(Command::Malformed),
+            (agent, reason) => Some(Command::Freeze { agent, reason }),
+        },
         "help" => Some(Command::Help),
         // With a word after it, it carries the code for `setup`.
         "start" if rest.is_empty() => Some(Command::Help),

@@ -284,7 +284,7 @@ impl Courier {
     }
 }
 
-fn card<'a>(worker: &'a Worker, request: &'a Request, on: &dyn Platform) -> Card<'a> {
+pub fn card<'a>(worker: &'a Worker, request: &'a Request, on: &dyn Platform) -> Card<'a> {
     Card { request, room: on.room(), inbox_url: worker.inbox_url.as_deref() }
 }
 

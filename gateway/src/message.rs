@@ -19,6 +19,8 @@ pub struct Message {
     pub buttons: Vec<Button>,
     /// The page on which the request can be edited.
     pub edit_url: Option<String>,
+    /// On the answer to a vote: its request's card as it is now.
+    pub card: Option<Box<Message>>,
     /// The same whenever the same message is sent again, for platforms that drop repeats.
     pub key: String,
     /// The type and data of the same news, for programs.

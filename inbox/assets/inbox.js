@@ -84,13 +84,13 @@ if (queue) {
 }
 
 async function fetchAndMerge() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(4 * SILENCE_MAX_MS) });
+  const response = await fetch(main.dataset.refresh ?? location.href, { signal: AbortSignal.timeout(4 * SILENCE_MAX_MS) });
   if (response.status === 401) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   skew = fresh.querySelector("main").dataset.now - Date.now();
   localise(fresh);
-  document.title = fresh.title;
+  document.title = (/^\(\d+\) /.exec(fresh.title)?.[0] ?? "") + document.title.replace(/^\(\d+\) /, "");
   if (queue) mergeQueue(fresh.getElementById("queue"));
   // A part whose `data-live` has a value is replaced only when that value changes.
   for (const part of all("[data-live]")) {
@@ -98,6 +98,7 @@ async function fetchAndMerge() {
     if (news && (part.dataset.live ? part.dataset.live !== news.dataset.live : !part.isEqualNode(news))) {
       holdApprovals(news);
       part.replaceWith(news);
+      restoreReason();
     }
   }
 }
@@ -128,7 +129,7 @@ function listen() {
   stream?.close();
   again(document.hidden ? HIDDEN_POLL_MS : SILENCE_MAX_MS);
   if (document.hidden) return;
-  stream = new EventSource(main.dataset.stream);
+  stream = new EventSource("/live");
   stream.onopen = refresh;
   stream.onmessage = ({ data }) => {
     again(SILENCE_MAX_MS);
@@ -140,7 +141,16 @@ function listen() {
   };
 }
 
-if (main.dataset.stream) {
+// An escalation is no event, so the page watches the time for it.
+function refreshIfDue() {
+  if (document.querySelector("[data-changes-at]")?.dataset.changesAt < Date.now() + skew) {
+    delete document.querySelector("[data-changes-at]").dataset.changesAt;
+    setTimeout(refresh, SETTLE_MS);
+  }
+}
+
+if (offline) {
+  setInterval(refreshIfDue, 1000);
   listen();
   document.addEventListener("visibilitychange", listen);
 }
@@ -150,22 +160,34 @@ function moveBy(step) {
   links[Math.max(0, links.indexOf(document.activeElement) + step)]?.focus();
 }
 
-// Words that are typed with no field in focus hold an `a`, and then a space or Enter. They must not approve.
-let lastStrayKey = -Infinity;
+// Words that are typed with no field in focus are full of shortcuts, and end in Enter. So a shortcut counts only if
+// no other letter came just before it, and one that leaves the page or takes text waits to see that none follows.
+let lastLetter = -Infinity;
+let wasMove = false;
 let aimedAt;
+let leaving;
 
-function aimAtApprove() {
-  if (performance.now() < lastStrayKey + SETTLE_MS) return;
-  aimedAt = document.querySelector("button.approve");
-  aimedAt?.focus();
+function aim(control) {
+  aimedAt = control;
+  control?.focus();
 }
 
-function strayKey(event) {
-  if (event.key.length > 1) return;
-  lastStrayKey = performance.now();
-  if (aimedAt !== event.target) return;
-  event.preventDefault();
-  aimedAt.blur();
+function leaveFor(address) {
+  leaving = setTimeout(() => location.assign(address), SETTLE_MS / 2);
+}
+
+// Answers whether the key is part of a word.
+function noteLetter(event) {
+  if (event.key.length > 1 || (event.key === " " && event.target !== aimedAt && event.target.matches("button"))) return false;
+  const isMove = "jk".includes(event.key);
+  const isInWord = performance.now() < lastLetter + SETTLE_MS && !(isMove && wasMove);
+  [lastLetter, wasMove] = [performance.now(), isMove && !isInWord];
+  clearTimeout(leaving);
+  if (aimedAt === event.target) {
+    event.preventDefault();
+    aimedAt.blur();
+  }
+  return isInWord;
 }
 
 // No single key answers a request: `a` and `d` only lead to the control, and Enter is the answer.
@@ -173,10 +195,10 @@ const KEYS = {
   j: () => moveBy(1),
   k: () => moveBy(-1),
   "/": () => document.querySelector("[type=search]")?.focus(),
-  a: aimAtApprove,
-  d: () => document.getElementById("reason")?.focus(),
-  n: () => location.assign("/next"),
-  u: () => location.assign("/"),
+  a: () => aim(document.querySelector("button.approve")),
+  d: () => (leaving = setTimeout(() => document.getElementById("reason")?.focus(), SETTLE_MS / 2)),
+  n: () => leaveFor("/next"),
+  u: () => leaveFor("/"),
 };
 
 addEventListener("keydown", (event) => {
@@ -184,21 +206,41 @@ addEventListener("keydown", (event) => {
   if (event.key === "Tab") aimedAt = undefined;
   const isTyping = event.target.matches("input, select, textarea");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !offline) return;
-  if (!Object.hasOwn(KEYS, event.key)) return strayKey(event);
+  if (noteLetter(event) || !Object.hasOwn(KEYS, event.key)) return;
   event.preventDefault();
   KEYS[event.key]();
 });
 
-// The second half of a double click on "Next request" must not approve the page that it opens.
+// The second half of a double click on "Next request" or "Revoke" must not act on the page that it opens.
 // Nor must a click that was aimed before someone edited the request.
 function holdApprovals(root) {
-  for (const button of all("#answer [name=scope]", root)) {
+  for (const button of all("#answer [name=scope], [data-settles]", root)) {
     button.disabled = true;
     setTimeout(() => (button.disabled = false), root === document ? SETTLE_MS / 2 : 3 * SETTLE_MS);
   }
 }
 
 holdApprovals(document);
+
+// A second tap on a slow link would drop the first one's answer, and with it a sign-in.
+let posted = -Infinity;
+addEventListener("pageshow", () => (posted = -Infinity));
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (performance.now() < posted + SILENCE_MAX_MS) return event.preventDefault();
+  posted = performance.now();
+});
+
+// What was typed outlasts an outage, a new sign-in and a change of the form.
+const draft = `reason ${location.pathname.split("/")[2]}`;
+
+function restoreReason() {
+  const reason = document.getElementById("reason");
+  if (reason) reason.value ||= sessionStorage.getItem(draft) ?? "";
+}
+
+addEventListener("input", ({ target }) => target.id === "reason" && sessionStorage.setItem(draft, target.value));
+restoreReason();
 
 localise(document);
 setInterval(countDown, 1000);

@@ -14,9 +14,12 @@ pub fn body(card: &Card) -> Markup {
             dl.fields { @for field in &card.fields { (row(field)) } }
             details.exact { summary { "The same as JSON" } div.action.tree { (tree(&card.body)) } }
         },
-        Layout::Diff => html! {
-            pre.action.diff { @for line in lines(&card.body) { span.(diff_class(card, &line)) { (marked(card, line)) } } }
-        },
+        Layout::Diff => {
+            let mut hunk = Hunk::default();
+            let lines =
+                lines(&card.body).map(|line| (hunk.class(card.body.get(line.clone()).unwrap_or_default()), line));
+            html! { pre.action.diff { @for (class, line) in lines { span.(class) { (marked(card, line)) } } } }
+        }
         Layout::Arguments => html! { div.action.tree { (tree(&card.body)) } },
         Layout::Command | Layout::Unspecified => html! { pre.action { code { (marked(card, 0..card.body.len())) } } },
     }
@@ -39,18 +42,45 @@ fn lines(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.split_inclusive('\n').scan(0, |end, line| Some(std::mem::replace(end, *end + line.len())..*end))
 }
 
-fn diff_class(card: &Card, line: &Range<usize>) -> &'static str {
-    let line = card.body.get(line.clone()).unwrap_or_default();
-    let starts = [
-        ("+++ ", "file"),
-        ("--- ", "file"),
-        ("*** ", "file"),
-        ("diff ", "file"),
-        ("@@", "hunk"),
-        ("+", "added"),
-        ("-", "removed"),
-    ];
-    starts.into_iter().find(|(start, _)| line.starts_with(start)).map_or("same", |(_, class)| class)
+/// Within a hunk, a removed line that starts with `--` looks like a file's header.
+#[derive(Default)]
+struct Hunk {
+    old_lines_left: usize,
+    new_lines_left: usize,
+}
+
+impl Hunk {
+    fn class(&mut self, line: &str) -> &'static str {
+        let has_ended = self.old_lines_left == 0 && self.new_lines_left == 0;
+        let is_header = |start| line.starts_with(start);
+        if is_header("*** ") || is_header("diff ") || (has_ended && (is_header("--- ") || is_header("+++ "))) {
+            *self = Self::default();
+            return "file";
+        }
+        if line.starts_with("@@") {
+            // One that states no lengths lasts until the next file.
+            let length = |sign| match line
+                .split(' ')
+                .find_map(|word| word.strip_prefix(sign))
+                .map(|range: &str| range.split_once(','))
+            {
+                Some(Some((_, length))) => length.parse().unwrap_or(usize::MAX),
+                Some(None) => 1,
+                None => usize::MAX,
+            };
+            *self = Self { old_lines_left: length('-'), new_lines_left: length('+') };
+            return "hunk";
+        }
+        let (class, old, new) = match line.chars().next() {
+            Some('+') => ("added", 0, 1),
+            Some('-') => ("removed", 1, 0),
+            Some('\\') => ("same", 0, 0),
+            _ => ("same", 1, 1),
+        };
+        self.old_lines_left = self.old_lines_left.saturating_sub(old);
+        self.new_lines_left = self.new_lines_left.saturating_sub(new);
+        class
+    }
 }
 
 /// A mark that overlaps another, or splits a character, is left out. Its text is not.

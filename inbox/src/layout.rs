@@ -19,8 +19,8 @@ pub struct Page<'a> {
     pub title: &'a str,
     /// The path of the section that it belongs to.
     pub section: &'a str,
-    /// The stream that tells it to refresh its `data-live` parts.
-    pub live: Option<String>,
+    /// It fetches itself again at each change, for its `data-live` parts. The others only follow the header.
+    pub is_live: bool,
     pub content: Markup,
 }
 
@@ -41,10 +41,11 @@ impl Page<'_> {
                 }
                 span #freeze data-live {
                     @if viewer.me.frozen { a.button.small.frozen href="/freeze" { "Frozen" } }
+                    @else if !viewer.me.agent_freezes.is_empty() { a.button.small.frozen href="/freeze" { "Some frozen" } }
                     @else if viewer.may_act() { a.button.small href="/freeze" { "Freeze" } }
                 }
             }
-            main data-stream=[self.live] data-now=(millis(timestamp(SystemTime::now()))) { (self.content) }
+            main data-refresh=[(!self.is_live).then_some("/freeze")] data-now=(millis(timestamp(SystemTime::now()))) { (self.content) }
             footer {
                 span { (viewer.me.name) " · " (viewer.me.role().word()) }
                 form method="post" action="/signout" { (viewer.seal()) button.link { "Sign out" } }

@@ -7,6 +7,8 @@ use countersign_client::time::{Timestamp, system_time, time_until};
 use countersign_client::v1::{self, Decision, State};
 use maud::{Markup, html};
 
+pub const NO_RULE: &str = "no-rule";
+
 pub fn millis(time: Timestamp) -> i64 {
     time.seconds.saturating_mul(1000).saturating_add((time.nanos / 1_000_000).into())
 }
@@ -38,7 +40,16 @@ pub fn countdown(deadline: Option<Timestamp>) -> Markup {
 
 /// The style sheet gives each word its colour.
 pub fn pill(word: &str) -> Markup {
-    html! { span.pill.(word) { (word.replace('_', " ")) } }
+    html! { span.pill.(word) { (plain(word)) } }
+}
+
+pub fn plain(word: &str) -> String {
+    if word == "claimed" { "used".into() } else { word.replace('_', " ") }
+}
+
+/// That no rule matched is not a rule to name.
+pub fn rule_names(request: &v1::Request) -> String {
+    Vec::from_iter(request.rules.iter().map(String::as_str).filter(|rule| *rule != NO_RULE)).join(", ")
 }
 
 pub fn empty(title: &str, advice: Markup) -> Markup {
@@ -77,9 +88,10 @@ pub fn row(request: &v1::Request) -> Markup {
                         State::Pending => { " · so far " (approvers) }
                         _ => { " · approved by " (approvers) }
                     }
-                    @if !request.rules.is_empty() { " · " bdi { (request.rules.join(", ")) } }
+                    @let rules = rule_names(request);
+                    @if !rules.is_empty() { " · " bdi { (rules) } }
                 }
-                span.when { (time(request.create_time)) }
+                span.when.pending[request.state() == State::Pending] { (time(request.create_time)) }
             }
         }
     }

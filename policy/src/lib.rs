@@ -50,3 +50,8 @@ pub use rule::Charge;
 pub use shown::Shown;
 pub use similar::{Offer, Similar};
 pub use terms::{Escalation, Requirement, Scope, Terms, Unattended};
+
+/// Whether an agent's name fits a pattern, as in `[agents."pay-*"]`.
+pub fn is_agent_like(pattern: &str, agent: &str) -> bool {
+    glob::matches(pattern, agent)
+}

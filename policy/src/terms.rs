@@ -205,6 +205,31 @@ impl Policy {
         self.file.people.get(person).map(|person| person.accounts.clone()).unwrap_or_default()
     }
 
+    /// Whether a person sees all that an agent does: as its owner, or among its `approvers` or `viewers`.
+    pub fn oversees(&self, person: &str, agent: &str) -> bool {
+        let layers = self.layers(agent);
+        self.owner_of(agent) == Some(person)
+            || self.approves(person, layers.get(|settings| settings.review.approvers.as_ref()))
+            || layers.get(|settings| settings.viewers.as_ref()).is_some_and(|viewers| self.lists(viewers, person))
+    }
+
+    pub fn is_top_level_approver(&self, person: &str) -> bool {
+        self.approves(person, self.file.settings.review.approvers.as_ref())
+    }
+
+    fn approves(&self, person: &str, approvers: Option<&Vec<String>>) -> bool {
+        approvers.map_or(person == "admin", |approvers| self.lists(approvers, person))
+    }
+
+    fn lists(&self, names: &[String], person: &str) -> bool {
+        self.expand(names).iter().any(|listed| listed == person)
+    }
+
+    /// The agents that sign in with a ServiceAccount.
+    pub fn service_account_agents(&self) -> impl Iterator<Item = &String> {
+        self.file.service_accounts.values()
+    }
+
     /// The person who answers for an agent.
     pub fn owner_of(&self, agent: &str) -> Option<&str> {
         self.layers(agent).get(|settings| settings.owner.as_deref())

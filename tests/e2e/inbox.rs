@@ -2,10 +2,10 @@
 
 use countersign_client::rpc;
 use countersign_client::v1::{self, EventKind, Reason, Role, Scope, State};
-use countersign_tests::{Broker, Calls, Run, Setup, Terminal, countersign};
+use countersign_tests::{Broker, Calls, Run, Setup, Terminal, countersign, eventually};
 use reqwest::header::{COOKIE, HeaderMap};
 
-const PAGES: [&str; 9] = [
+pub const PAGES: [&str; 9] = [
     "/",
     "/history",
     "/history?q=touch&state=claimed",
@@ -23,17 +23,17 @@ pub fn http() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none())
 }
 
-struct Browser {
+pub struct Browser {
     http: reqwest::Client,
     url: String,
     cookie: String,
 }
 
 #[derive(Debug)]
-struct Page {
-    status: u16,
+pub struct Page {
+    pub status: u16,
     headers: HeaderMap,
-    text: String,
+    pub text: String,
 }
 
 impl Browser {
@@ -41,7 +41,7 @@ impl Browser {
         Self { http: http().build().unwrap(), url: broker.url(), cookie: String::new() }
     }
 
-    async fn signed_in(broker: &Broker, token: &str) -> Self {
+    pub async fn signed_in(broker: &Broker, token: &str) -> Self {
         let mut browser = Self::new(broker);
         assert_eq!(browser.sign_in("token", token).await.status, 303);
         browser
@@ -54,7 +54,7 @@ impl Browser {
         page
     }
 
-    async fn get(&self, path: &str) -> Page {
+    pub async fn get(&self, path: &str) -> Page {
         self.send(self.http.get(format!("{}{path}", self.url))).await
     }
 
@@ -176,7 +176,7 @@ async fn only_a_post_from_the_inbox_s_own_form_changes_anything() {
 
 #[tokio::test]
 async fn an_auditor_only_reads_and_a_person_does_what_policy_lets_them() {
-    let broker = Broker::start("").await;
+    let broker = Broker::start("viewers = ['ben']").await;
     let (agent, admin) = (broker.agent(), broker.admin());
     let (granted, id) = (agent.hold("touch a").await, agent.hold("touch b").await);
     admin.approve(&granted, Scope::Always).await;
@@ -188,15 +188,17 @@ async fn an_auditor_only_reads_and_a_person_does_what_policy_lets_them() {
         assert_eq!((page.status, page.text.matches("method=\"post\"").count()), (200, 1), "only signing out: {page:?}");
     }
     for path in [&vote, &revoke, "/freeze", "/unfreeze"] {
-        assert_eq!(auditor.post(path, &[APPROVE, &[("id", "1")]].concat()).await.status, 403);
+        assert_eq!(auditor.post(path, &[APPROVE, &[("id", "1"), ("agent", "*")]].concat()).await.status, 403);
     }
 
     let unlisted = Browser::signed_in(&broker, &broker.new_token("ben", Role::Person).await).await;
+    assert!(!unlisted.get(&format!("/requests/{id}")).await.text.contains("Approve once"));
     assert_eq!(unlisted.post(&vote, APPROVE).await.status, 403);
     assert_eq!(admin.request(&id).await.unwrap().state(), State::Pending);
     assert_eq!(unlisted.post(&revoke, &[]).await.status, 303);
     assert_eq!(admin.grants(Default::default()).await.unwrap(), []);
-    assert_eq!(unlisted.post("/freeze", &[("reason", "incident")]).await.status, 303);
+    assert_eq!(unlisted.post("/freeze", &[("everything", "true")]).await.status, 403);
+    assert_eq!(unlisted.post("/freeze", &[("reason", "incident"), ("agent", "*")]).await.status, 303);
     assert_eq!(unlisted.post("/unfreeze", &[("id", "1")]).await.status, 403);
     assert!(auditor.get("/freeze").await.text.contains("incident"));
 }
@@ -273,7 +275,7 @@ async fn a_page_lifts_only_the_freeze_that_it_showed() {
     let broker = Broker::start("").await;
     let browser = Browser::signed_in(&broker, &broker.admin_token()).await;
     let shown = async |reason| {
-        assert_eq!(browser.post("/freeze", &[("reason", reason)]).await.status, 303);
+        assert_eq!(browser.post("/freeze", &[("reason", reason), ("everything", "true")]).await.status, 303);
         between(&browser.get("/freeze").await.text, "name=\"id\" value=\"", '"')
     };
     let (earlier, later) = (shown("a drill").await, shown("a leaked key").await);
@@ -286,13 +288,23 @@ async fn a_page_lifts_only_the_freeze_that_it_showed() {
 
 #[tokio::test]
 async fn a_person_withdraws_an_approval_that_is_not_yet_spent() {
-    let broker = Broker::start("").await;
+    let broker = Broker::start("viewers = ['ana']").await;
     let (id, ana) = (broker.agent().hold("touch a").await, broker.new_token("ana", Role::Person).await);
     broker.admin().approve(&id, Scope::Once).await;
     let (browser, page) = (Browser::signed_in(&broker, &ana).await, format!("/requests/{id}"));
     assert!(browser.get(&page).await.text.contains("Withdraw the approval"));
     assert_eq!(browser.post(&format!("{page}/withdraw"), &[]).await.status, 303);
     assert!(browser.get(&page).await.text.contains("Withdrawn by ana"));
+}
+
+#[tokio::test]
+async fn an_approval_that_expires_is_counted_once() {
+    let broker = Broker::start("claim_within = '1s'").await;
+    let (admin, id) = (broker.admin(), broker.agent().hold("touch a").await);
+    admin.approve(&id, Scope::Once).await;
+    eventually("its expiry", async || admin.request(&id).await.unwrap().end_time).await;
+    let periods = rpc!(admin, operations.get_overview, v1::GetOverviewRequest::default()).await.unwrap().periods;
+    assert_eq!(periods.iter().map(|period| period.approved + period.expired).sum::<u64>(), 1);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use countersign_proto::v1::{self, Context, Reason};
 
 use super::paging::Page;
-use super::{Api, ApiError, Call, Reply, input, terms};
+use super::{Api, ApiError, Call, Reply, Visibility, input, terms};
 use crate::keys::Sealing;
 use crate::ledger::GrantDescription;
 use crate::ledger::{Asker, EndSession, Grant, Origin, Rejection, ResetSession, RevokeGrant, Seen, SetYolo, tables};
@@ -19,9 +19,9 @@ impl Api {
     pub async fn list_grants(&self, call: &Call, input: v1::ListGrantsRequest) -> Reply<v1::ListGrantsResponse> {
         let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
         let view = self.view_at(input.min_cursor).await?;
+        let sees = Visibility::of(call, &view);
         let (grants, next_page_token) = page.read(&view, &tables::GRANTS, (), |grant| {
-            let matches = call.sees(&grant.asker.agent, &grant.asker.session)
-                && (input.agent.is_empty() || input.agent == grant.asker.agent);
+            let matches = (input.agent.is_empty() || input.agent == grant.asker.agent) && sees.grant(&grant)?;
             matches.then(|| self.present_grant(grant)).transpose()
         })?;
         Ok(v1::ListGrantsResponse { grants, next_page_token, cursor: Some(view.head.cursor()) })
@@ -48,16 +48,21 @@ impl Api {
     }
 
     pub async fn revoke_grant(&self, call: &Call, input: v1::RevokeGrantRequest) -> Reply<v1::RevokeGrantResponse> {
-        let Committed { cursor, .. } = self.commit(call, RevokeGrant { id: input::request_id(&input.id)? }).await?;
+        let (id, view) = (input::request_id(&input.id)?, self.view_at(None).await?);
+        let grant = tables::GRANTS.get(&view.tables, id.number)?;
+        if grant.map(|grant| Visibility::of(call, &view).grant(&grant)).transpose()? != Some(true) {
+            return Err(Rejection::NoSuchGrant(id).into());
+        }
+        let Committed { cursor, .. } = self.commit(call, RevokeGrant { id }).await?;
         Ok(v1::RevokeGrantResponse { cursor: Some(cursor) })
     }
 
     pub async fn set_yolo(&self, call: &Call, input: v1::SetYoloRequest) -> Reply<v1::SetYoloResponse> {
         let (agent, session) = (input::name("agent", &input.agent)?, input::required_label("session", &input.session)?);
         let lasts = input::duration_up_to("duration", input.duration, YOLO_MAX)?;
-        // Anyone may end one.
-        if lasts.is_some() {
-            self.require_approver(call, &agent).await?;
+        match lasts {
+            Some(_) => self.require_approver(call, &agent).await?,
+            None => self.require_sight(call, &agent, &session).await?,
         }
         let seen = self.view_at(None).await.map(|view| Seen { position: view.head.position, time: view.now() })?;
         let Committed { answer, cursor } = self.commit(call, SetYolo { agent, session, lasts, seen }).await?;
@@ -72,8 +77,20 @@ impl Api {
             agent: input::name("agent", &input.agent)?,
             session: input::label("session", &input.session)?,
         };
+        self.require_sight(call, &reset.agent, &reset.session).await?;
         let Committed { answer, cursor } = self.commit(call, reset).await?;
         Ok(v1::ResetSessionResponse { denials_forgotten: count(answer), cursor: Some(cursor) })
+    }
+
+    async fn require_sight(&self, call: &Call, agent: &str, session: &str) -> Reply<()> {
+        if Visibility::of(call, &*self.log.view()?).session(agent, session) {
+            return Ok(());
+        }
+        let message = match call.caller.is_asker() {
+            true => "an agent may end only its own sessions",
+            false => "policy does not list you as this agent's owner, or among its approvers or viewers",
+        };
+        Err(self.forbid(call, None, ApiError::new(Reason::WrongRole, message)).await)
     }
 
     async fn require_approver(&self, call: &Call, agent: &str) -> Reply<()> {
@@ -88,10 +105,7 @@ impl Api {
     pub async fn end_session(&self, call: &Call, input: v1::EndSessionRequest) -> Reply<v1::EndSessionResponse> {
         let is_own = input.agent.is_empty() && call.caller.is_asker();
         let agent = input::name("agent", if is_own { &call.caller.name } else { &input.agent })?;
-        if !call.sees(&agent, &input.session) {
-            let error = ApiError::new(Reason::WrongRole, "an agent may end only its own sessions");
-            return Err(self.forbid(call, None, error).await);
-        }
+        self.require_sight(call, &agent, &input.session).await?;
         let end = EndSession { agent, session: input::required_label("session", &input.session)? };
         let call = &call.vital_if(end.ends_something(&self.log.view()?.tables)?);
         let Committed { answer: (requests, grants), cursor } = self.commit(call, end).await?;

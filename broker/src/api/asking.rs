@@ -16,6 +16,7 @@ use super::{Api, Call, Reply, input, notice, terms};
 use crate::keys::{Digested, Sealing};
 use crate::ledger::{
     AllowedByRule, Asker, Asking, Brief, Handling, Hold, KeyDigests, Origin, Request, Ruling, Submit, Submitted,
+    is_frozen,
 };
 use crate::log::{Committed, View};
 use crate::settings::Audit;
@@ -130,7 +131,8 @@ impl Api {
         call.still_stands(&view)?;
         let judged = self.judge(&view, &checked.subject.action, checked.circumstances(call))?;
         let is_replay = checked.key.as_ref().map_or(Ok(None), |key| key.find(&view.tables))?.is_some();
-        if !judged.is_allowed_by_rule() || !judged.charges.is_empty() || view.head.is_frozen() || is_replay {
+        let is_frozen = is_frozen(&view.tables, &view.head, &checked.asker.agent)?;
+        if !judged.is_allowed_by_rule() || !judged.charges.is_empty() || is_frozen || is_replay {
             return Ok(None);
         }
         let (asking, allowance) = self.asking(call, checked, judged, &view)?;

@@ -7,7 +7,7 @@ use countersign_proto::v1::{self, Cursor, Event, Reason};
 use futures_util::stream::{self, BoxStream, StreamExt};
 
 use super::paging::page_size;
-use super::{Api, ApiError, Call, Reply};
+use super::{Api, ApiError, Call, Reply, Visibility};
 use crate::ledger::StoredEvent;
 use crate::log::{LogError, View};
 
@@ -61,8 +61,10 @@ fn events_after(view: &View, call: &Call, after: Cursor, limit: usize) -> Reply<
         let message = "that cursor is of another epoch, or past retention; list what you need, and follow from there";
         return Err(ApiError::new(Reason::CursorLost, message));
     }
-    let mut events = StoredEvent::after(&view.tables, &view.head, after.sequence, limit)?;
+    let events = StoredEvent::after(&view.tables, &view.head, after.sequence, limit)?;
     let cursor = Cursor { sequence: after.sequence + events.len() as u64, ..after };
-    events.retain(|event| call.sees(&event.agent, &event.session));
-    Ok((events, cursor))
+    let sees = Visibility::of(call, view);
+    let seen =
+        events.into_iter().filter_map(|event| sees.event(&event).map(|is_seen| is_seen.then_some(event)).transpose());
+    Ok((seen.collect::<Result<_, _>>()?, cursor))
 }

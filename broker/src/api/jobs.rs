@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::paging::Page;
 use super::slots::{self, agent_filter, job_site, next_time, wall_time};
-use super::{Api, ApiError, Call, Reply, input};
+use super::{Api, ApiError, Call, Reply, Visibility, input};
 use crate::ledger::{DeclareJobs, Job, JobSpec, Millis, TriggerJob, tables};
 use crate::log::{Committed, View};
 use crate::store::Order;
@@ -39,8 +39,9 @@ impl Api {
         let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
         let view = self.view_at(input.min_cursor).await?;
         let (agent, name) = (agent_filter(call, &input.agent), Some(&input.job).filter(|job| !job.is_empty()));
+        let sees = Visibility::of(call, &view);
         let (jobs, next_page_token) = page.read(&view, &tables::JOBS, agent.map(|agent| (agent, name)), |job| {
-            let matches = call.sees(&job.agent, &job.spec.name) && name.is_none_or(|name| *name == job.spec.name);
+            let matches = sees.session(&job.agent, &job.spec.name) && name.is_none_or(|name| *name == job.spec.name);
             matches.then(|| present(&view, job)).transpose()
         })?;
         Ok(v1::ListJobsResponse { jobs, next_page_token, cursor: Some(view.head.cursor()) })
@@ -52,12 +53,20 @@ impl Api {
             job: input::name("job", &input.job)?,
             site: Some(input::label("site", &input.site)?).filter(|site| !site.is_empty()),
         };
+        let trigger = TriggerJob { agent: Some(agent_of(&trigger, call, &*self.view_at(None).await?)?), ..trigger };
         let Committed { answer, cursor } = self.commit(call, trigger).await?;
         Ok(v1::TriggerJobResponse {
             slots: answer.into_iter().map(|slot| self.present_slot(slot)).collect::<Reply<_>>()?,
             cursor: Some(cursor),
         })
     }
+}
+
+/// The one agent that has this job, of those that the caller sees.
+fn agent_of(trigger: &TriggerJob, call: &Call, view: &View) -> Reply<String> {
+    let (mut jobs, sees) = (tables::JOBS.all(&view.tables, trigger.agent.as_ref())?, Visibility::of(call, view));
+    jobs.retain(|job| trigger.names(job) && sees.agent(&job.agent));
+    Ok(TriggerJob::sole_agent(&jobs)?.to_owned())
 }
 
 pub(super) fn start_deadline(stated: Option<WireDuration>) -> Reply<Millis> {

@@ -28,6 +28,7 @@ mod status;
 mod subject;
 mod terms;
 mod tokens;
+mod visibility;
 mod voting;
 mod workers;
 
@@ -42,6 +43,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::records::read_records;
 pub use self::requests::find as find_request;
+use self::visibility::Visibility;
 use crate::auth::{Call, Need};
 use crate::keys::Keyring;
 use crate::ledger::{Forbidden, Identity, Operation, Origin, Rejection, RequestId};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use countersign_proto::v1::{self, Event, EventKind};
 use prost::Message;
 
-use super::{Api, ApiError, Call, Reply, input};
+use super::{Api, ApiError, Call, Reply, Visibility, input};
 use crate::ledger::{Millis, RequestId, WallTime, tables};
 use crate::log::View;
 use crate::store::{Order, StoreError};
@@ -21,18 +21,18 @@ const TOPICS_COUNTED_MAX: usize = 20_000;
 const ANSWER_BUCKETS_SECONDS: [u64; 5] = [10, 60, 300, 900, 3600];
 
 impl Api {
-    pub async fn get_overview(&self, _: &Call, input: v1::GetOverviewRequest) -> Reply<v1::GetOverviewResponse> {
+    pub async fn get_overview(&self, call: &Call, input: v1::GetOverviewRequest) -> Reply<v1::GetOverviewResponse> {
         let period = input::duration("period", input.period)?.unwrap_or(Duration::from_hours(1));
         if !(Duration::from_mins(1)..=Duration::from_hours(24)).contains(&period) || input.periods > PERIODS_MAX {
             return Err(ApiError::invalid("`period` must be from a minute to a day, and `periods` 400 at most"));
         }
         let (view, periods) = (self.log.view()?, if input.periods == 0 { 24 } else { input.periods.into() });
-        tokio::task::block_in_place(|| overview(self, &view, Millis::from(period).0, periods))
+        tokio::task::block_in_place(|| overview(self, call, &view, Millis::from(period).0, periods))
     }
 }
 
-fn overview(api: &Api, view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewResponse> {
-    let clock = view.clock();
+fn overview(api: &Api, call: &Call, view: &View, period_ms: u64, count: u64) -> Reply<v1::GetOverviewResponse> {
+    let (clock, sees) = (view.clock(), Visibility::of(call, view));
     let start = (clock.wall().0 / period_ms + 1).saturating_sub(count) * period_ms;
     let empty =
         |index| v1::Period { start_time: Some(WallTime(start + index * period_ms).into()), ..Default::default() };
@@ -56,11 +56,18 @@ fn overview(api: &Api, view: &View, period_ms: u64, count: u64) -> Reply<v1::Get
         let index = clock.date(stored.time).0.checked_sub(start).map(|offset| (offset / period_ms) as usize);
         let Some(period) = index.and_then(|index| periods.get_mut(index)) else { continue };
         let event = Event::decode(stored.bytes.as_slice()).map_err(ApiError::internal)?;
+        if !sees.event(&event)? {
+            continue;
+        }
         let kind = event.kind();
+        let request = || {
+            RequestId::parse(&event.request_id)
+                .map_or(Ok(None), |id| tables::REQUESTS.get_if_whole(&view.tables, id.number))
+        };
         let would_ask = kind == EventKind::Allowed && event.basis() == v1::Basis::Observe && event.outcome == "ask";
-        if let Some(id) = RequestId::parse(&event.request_id).filter(|_| kind == EventKind::Pending || would_ask)
+        if (kind == EventKind::Pending || would_ask)
             && held < TOPICS_COUNTED_MAX
-            && let Some(request) = tables::REQUESTS.get_if_whole(&view.tables, id.number)?
+            && let Some(request) = request()?
         {
             let topic = Some(api.open_brief(&request)?.topic).filter(|topic| !topic.is_empty());
             *topics.entry(topic.unwrap_or(request.tool)).or_default() += 1;
@@ -70,13 +77,15 @@ fn overview(api: &Api, view: &View, period_ms: u64, count: u64) -> Reply<v1::Get
             EventKind::Allowed => period.allowed += 1,
             EventKind::Approved => period.approved += 1,
             EventKind::Denied => period.denied += 1,
+            // It has been counted as approved.
+            EventKind::Refused | EventKind::Expired if request()?.is_some_and(|request| request.was_approved) => {}
             EventKind::Refused => period.refused += 1,
             EventKind::Expired => period.expired += 1,
-            EventKind::Pending => event.rules.into_iter().for_each(|rule| *asks.entry(rule).or_default() += 1),
+            EventKind::Pending => event.rules.iter().for_each(|rule| *asks.entry(rule.clone()).or_default() += 1),
             _ => {}
         }
-        if let (EventKind::Approved | EventKind::Denied, Some(id)) = (kind, RequestId::parse(&event.request_id)) {
-            let asked = tables::REQUESTS.get_if_whole(&view.tables, id.number)?.map(|request| request.created);
+        if matches!(kind, EventKind::Approved | EventKind::Denied) {
+            let asked = request()?.map(|request| request.created);
             waits_ms.extend(asked.map(|asked| stored.time.0.saturating_sub(asked.0)));
         }
     }
@@ -92,10 +101,14 @@ fn overview(api: &Api, view: &View, period_ms: u64, count: u64) -> Reply<v1::Get
         topics,
         periods,
         answer_times: buckets(&waits_ms),
-        median_answer_time: waits_ms.get(waits_ms.len() / 2).map(|wait| Millis(*wait).into()),
+        median_answer_time: median(&waits_ms).map(|wait| Millis(wait).into()),
         rules,
         counted_since,
     })
+}
+
+fn median(sorted: &[u64]) -> Option<u64> {
+    Some(sorted.get(sorted.len().checked_sub(1)? / 2)?.midpoint(*sorted.get(sorted.len() / 2)?))
 }
 
 fn buckets(sorted_ms: &[u64]) -> Vec<v1::AnswerTimes> {
@@ -106,4 +119,17 @@ fn buckets(sorted_ms: &[u64]) -> Vec<v1::AnswerTimes> {
         v1::AnswerTimes { up_to: seconds.map(|seconds| Duration::from_secs(seconds).into()), count }
     };
     ANSWER_BUCKETS_SECONDS.into_iter().map(Some).chain([None]).map(bucket).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::median;
+
+    #[test]
+    fn an_even_number_of_answers_has_the_mean_of_the_middle_two() {
+        assert_eq!(
+            [median(&[]), median(&[7]), median(&[2, 10]), median(&[1, 2, 90])],
+            [None, Some(7), Some(6), Some(2)]
+        );
+    }
 }

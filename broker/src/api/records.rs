@@ -5,7 +5,7 @@ use countersign_proto::v1::{self, Event, Record};
 use prost::Message;
 
 use super::paging::page_size;
-use super::{Api, Call, Reply, input};
+use super::{Api, Call, Reply, Visibility, input};
 use crate::keys::{Keyring, Sealing};
 use crate::ledger::StoredCard;
 use crate::ledger::{Head, RequestId, WallTime, tables};
@@ -15,12 +15,18 @@ const PAGE_BYTES_MAX: usize = 2 << 20;
 const EVENTS_READ_MAX: usize = 50_000;
 
 impl Api {
-    pub async fn list_records(&self, _: &Call, mut filter: v1::ListRecordsRequest) -> Reply<v1::ListRecordsResponse> {
+    pub async fn list_records(
+        &self,
+        call: &Call,
+        mut filter: v1::ListRecordsRequest,
+    ) -> Reply<v1::ListRecordsResponse> {
         if !filter.request_id.is_empty() {
             filter.request_id = input::request_id(&filter.request_id)?.to_string();
         }
         let view = self.log.view()?;
-        Ok(tokio::task::block_in_place(|| read_records(&view.tables, &self.keys, &filter))?)
+        let sees = Visibility::of(call, &view);
+        let read = || read_records(&view.tables, &self.keys, &filter, &|event| sees.event(event));
+        Ok(v1::ListRecordsResponse { partial: !sees.is_total(), ..tokio::task::block_in_place(read)? })
     }
 }
 
@@ -28,6 +34,7 @@ pub fn read_records(
     tables: &Snapshot,
     keys: &Keyring,
     filter: &v1::ListRecordsRequest,
+    sees: &dyn Fn(&Event) -> Result<bool, StoreError>,
 ) -> Result<v1::ListRecordsResponse, StoreError> {
     let head = Head::read(tables)?;
     let (first, last) = bounds(tables, &head, filter)?;
@@ -46,7 +53,7 @@ pub fn read_records(
             page.next = sequence;
             break;
         }
-        let record = match record(tables, keys, sequence, filter) {
+        let record = match record(tables, keys, sequence, filter, sees) {
             Err(StoreError::Damaged(_)) => Some(Record { sequence, damaged: true, ..Record::default() }),
             record => record?,
         };
@@ -87,11 +94,12 @@ fn record(
     keys: &Keyring,
     sequence: u64,
     filter: &v1::ListRecordsRequest,
+    sees: &dyn Fn(&Event) -> Result<bool, StoreError>,
 ) -> Result<Option<Record>, StoreError> {
     let mut record = Record { sequence, ..Record::default() };
     let Some(stored) = tables::EVENTS.get(tables, sequence)? else { return Ok(Some(record)) };
     let event = Event::decode(stored.bytes.as_slice()).map_err(|_| StoreError::Damaged("events"))?;
-    if !matches(filter, &event) {
+    if !matches(filter, &event) || !sees(&event)? {
         return Ok(None);
     }
     record.event = stored.bytes;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use countersign_proto::v1::{self, State};
 
 use super::paging::Page;
-use super::{Api, Call, Reply, input};
+use super::{Api, Call, Reply, Visibility, input};
 use crate::ledger::{Rejection, Request, RequestId, tables};
 use crate::log::{LogError, View};
 use crate::store::Order;
@@ -15,7 +15,7 @@ const WAIT_MAX: Duration = Duration::from_mins(5);
 
 pub fn find(view: &View, call: &Call, id: RequestId) -> Reply<Request> {
     let request = tables::REQUESTS.get(&view.tables, id.number)?;
-    let visible = request.filter(|request| request.id == id && call.sees(&request.asker.agent, &request.asker.session));
+    let visible = request.filter(|request| request.id == id && Visibility::of(call, view).request(request));
     Ok(visible.ok_or(Rejection::NoSuchRequest(id))?)
 }
 
@@ -58,11 +58,12 @@ impl Api {
         let page = Page::new(input.page_size, &input.page_token, order)?;
         let view = self.view_at(input.min_cursor).await?;
         let query = input::label("query", &input.query)?.to_lowercase();
+        let sees = Visibility::of(call, &view);
         let show = |request: Request| {
-            let matches = call.sees(&request.asker.agent, &request.asker.session)
-                && (states.is_empty() || states.contains(&request.stage.state()))
+            let matches = (states.is_empty() || states.contains(&request.stage.state()))
                 && (input.agent.is_empty() || input.agent == request.asker.agent)
-                && (input.session.is_empty() || input.session == request.asker.session);
+                && (input.session.is_empty() || input.session == request.asker.session)
+                && sees.request(&request);
             Ok(matches.then(|| self.present(&request)).transpose()?.filter(|request| mentions(request, &query)))
         };
         let (requests, next_page_token) = if !states.is_empty() && states.iter().all(|state| state.is_open()) {

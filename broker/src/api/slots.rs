@@ -7,7 +7,7 @@ use countersign_proto::v1::{self, Reason, SlotState};
 
 use super::paging::Page;
 use super::workers::required_lease;
-use super::{Api, ApiError, Call, Reply, input};
+use super::{Api, ApiError, Call, Reply, Visibility, input};
 use crate::auth::Need;
 use crate::keys::token_hash;
 use crate::ledger::{Clock, EndSlot, MissSlots, Slot, SlotName, TakeSlot, WallTime, tables};
@@ -78,8 +78,9 @@ impl Api {
         let page = Page::new(input.page_size, &input.page_token, Order::Descending)?;
         let view = self.view_at(input.min_cursor).await?;
         let (agent, job) = (agent_filter(call, &input.agent), Some(&input.job).filter(|job| !job.is_empty()));
+        let sees = Visibility::of(call, &view);
         let (slots, next_page_token) = page.read(&view, &tables::SLOTS, agent.map(|agent| (agent, job)), |slot| {
-            let matches = call.sees(&slot.name.agent, &slot.name.job) && job.is_none_or(|job| *job == slot.name.job);
+            let matches = sees.session(&slot.name.agent, &slot.name.job) && job.is_none_or(|job| *job == slot.name.job);
             Ok(matches.then(|| present(slot, &view.head.clock)))
         })?;
         Ok(v1::ListSlotsResponse { slots, next_page_token, cursor: Some(view.head.cursor()) })

@@ -25,6 +25,9 @@ impl Api {
             frozen: view.head.is_frozen(),
             freeze_reason: reason.cloned().unwrap_or_default(),
             freezes,
+            agent_freezes: if call.caller.is_asker() { Vec::new() } else { self.present_agent_freezes(call, &view)? },
+            may_freeze_everything: call.caller.role == Role::Admin
+                || (call.caller.role == Role::Person && view.policy()?.is_top_level_approver(&call.caller.name)),
             cursor: Some(view.head.cursor()),
             public_url: self.settings.public_url.clone(),
         })

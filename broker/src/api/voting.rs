@@ -86,20 +86,20 @@ impl Api {
     }
 }
 
-fn identity(call: &Call, stated: Option<v1::Identity>) -> Reply<Option<Identity>> {
+pub(super) fn identity(call: &Call, stated: Option<v1::Identity>) -> Reply<Option<Identity>> {
     match (call.caller.role, stated) {
         (Role::Gateway, Some(stated)) => Ok(Some(Identity {
             platform: input::name("identity.platform", &stated.platform)?,
             id: input::required_label("identity.id", &stated.id)?,
             gateway: call.caller.name.clone(),
         })),
-        (Role::Gateway, None) => Err(ApiError::invalid("a gateway has no vote of its own, so `identity` is required")),
-        (_, Some(_)) => Err(ApiError::invalid("only a gateway may vote for an `identity`")),
+        (Role::Gateway, None) => Err(ApiError::invalid("a gateway acts only for people, so `identity` is required")),
+        (_, Some(_)) => Err(ApiError::invalid("only a gateway may act for an `identity`")),
         (_, None) => Ok(None),
     }
 }
 
-fn person(call: &Call, identity: Option<&Identity>, policy: &Policy) -> Reply<String> {
+pub(super) fn person(call: &Call, identity: Option<&Identity>, policy: &Policy) -> Reply<String> {
     let Some(Identity { platform, id, .. }) = identity else { return Ok(call.caller.name.clone()) };
     let unknown = || ApiError::new(Reason::NotAVoter, format!("policy lists nobody with the {platform} account {id}"));
     policy.person_for(platform, id).map(str::to_owned).ok_or_else(unknown)

@@ -6,7 +6,7 @@ use countersign_proto::time::WireDuration;
 use countersign_proto::v1::{self, DeliveryState};
 
 use super::paging::Page;
-use super::{Api, ApiError, Call, Reply, input, requests};
+use super::{Api, ApiError, Call, Reply, Visibility, input, requests};
 use crate::ledger::{Clock, Delivery, HoldLease, Millis, RecordDelivery, tables};
 use crate::log::Committed;
 use crate::store::Order;
@@ -61,7 +61,12 @@ impl Api {
         let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
         let view = self.view_at(input.min_cursor).await?;
         let (deliveries, next_page_token) = if input.request_id.is_empty() {
+            let sees = Visibility::of(call, &view);
             page.read(&view, &tables::LIVE_DELIVERIES, (), |key| {
+                let request = || tables::REQUESTS.get(&view.tables, key.0);
+                if !sees.is_total() && !request()?.is_some_and(|request| sees.request(&request)) {
+                    return Ok(None);
+                }
                 Ok(Some(present(tables::DELIVERIES.require(&view.tables, key)?, &view.head.clock)))
             })?
         } else {

@@ -53,11 +53,6 @@ impl Call {
         Self { need, ..self.clone() }
     }
 
-    /// An agent sees what is its own, and a job's run only what is that job's.
-    pub fn sees(&self, agent: &str, session: &str) -> bool {
-        self.caller.sees(agent) && self.run.as_ref().is_none_or(|run| run.job == session)
-    }
-
     pub fn origin(&self) -> Origin {
         Origin { caller: Some(self.caller.clone()), traceparent: self.traceparent.clone(), ..Origin::default() }
     }

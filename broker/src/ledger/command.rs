@@ -87,6 +87,8 @@ operations! {
     EndSession -> (usize, usize),
     Freeze -> u64,
     Unfreeze -> (),
+    FreezeAgents -> u64,
+    UnfreezeAgents -> (),
     ActivatePolicy -> u64,
     CreateToken -> Token,
     DeclareToken -> Token,

@@ -6,14 +6,17 @@ use std::io::{self, IsTerminal};
 use countersign_client::v1::{self, Decision, Scope, State, VoteResult};
 use countersign_client::{Client, Word, rpc};
 
+use countersign_policy::Shown;
+
 use super::{assignment, one_of};
-use crate::output::{json, text};
+use crate::output::{json, note, text};
 use crate::prompt::Prompt;
 use crate::{Exit, Failure, Global, Outcome};
 
 #[derive(clap::Args)]
 pub struct Approve {
-    id: String,
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
     /// This request alone, the same effects for the rest of the session, or until revoked
     #[arg(long, default_value = "once", ignore_case = true, value_parser = one_of::<Scope>(&["once", "session", "always"]))]
     scope: Scope,
@@ -34,14 +37,20 @@ impl Approve {
         if edits.len() < self.set.len() {
             return Err(Failure::new(Exit::BAD_INPUT, "--set names an argument twice"));
         }
-        let client = global.person()?;
-        let edits_seen = match self.edits_seen {
-            Some(seen) => seen,
-            None => confirm_edits(&client, &self.id).await?,
-        };
+        if self.ids.len() > 1 && (!edits.is_empty() || self.edits_seen.is_some()) {
+            return Err(Failure::new(Exit::BAD_INPUT, "--set and --edits-seen are for one request at a time"));
+        }
+        let (client, mut votes) = (global.person()?, Vec::new());
         let (decision, scope, similar) = (Decision::Approve.into(), self.scope.into(), self.similar);
-        let vote = v1::VoteRequest { id: self.id, decision, scope, similar, edits, edits_seen, ..Default::default() };
-        cast(&client, vote, global).await
+        for id in self.ids {
+            let edits_seen = match self.edits_seen {
+                Some(seen) => seen,
+                None => confirm_edits(&client, &id).await?,
+            };
+            let edits = edits.clone();
+            votes.push(v1::VoteRequest { id, decision, scope, similar, edits, edits_seen, ..Default::default() });
+        }
+        cast(&client, votes, global).await
     }
 }
 
@@ -63,7 +72,8 @@ async fn confirm_edits(client: &Client, id: &str) -> Result<u32, Failure> {
 
 #[derive(clap::Args)]
 pub struct Deny {
-    id: String,
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
     /// Why. The agent is told
     #[arg(long, value_name = "R", allow_hyphen_values = true)]
     reason: Option<String>,
@@ -75,12 +85,27 @@ pub struct Deny {
 impl Deny {
     pub async fn execute(self, global: &Global) -> Outcome {
         let (decision, reason) = (Decision::Deny.into(), self.reason.unwrap_or_default());
-        let vote = v1::VoteRequest { id: self.id, decision, reason, revise: self.revise, ..Default::default() };
-        cast(&global.person()?, vote, global).await
+        let vote = v1::VoteRequest { decision, reason, revise: self.revise, ..Default::default() };
+        let votes = self.ids.into_iter().map(|id| v1::VoteRequest { id, ..vote.clone() }).collect();
+        cast(&global.person()?, votes, global).await
     }
 }
 
-async fn cast(client: &Client, vote: v1::VoteRequest, global: &Global) -> Outcome {
+/// Goes on past a vote that fails, and ends as the first such one does.
+async fn cast(client: &Client, votes: Vec<v1::VoteRequest>, global: &Global) -> Outcome {
+    let mut outcome = Ok(Exit::OK);
+    for vote in votes {
+        let (id, own) = (vote.id.clone(), cast_one(client, vote, global).await);
+        match (&outcome, own) {
+            (Ok(Exit::OK), own) => outcome = own,
+            (_, Err(failure)) => note(Shown::line(&format!("{id}: {}", failure.message()))),
+            _ => {}
+        }
+    }
+    outcome
+}
+
+async fn cast_one(client: &Client, vote: v1::VoteRequest, global: &Global) -> Outcome {
     let response = rpc!(client, approvals.vote, vote).await?;
     let request = response.request.clone().unwrap_or_default();
     global.finish(&json::with(&request, "result", response.result().word()), text::vote_result(&response))?;

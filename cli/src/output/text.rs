@@ -76,7 +76,13 @@ pub fn vote_result(response: &v1::VoteResponse) -> String {
 /// Such as `freeze 12 by ana: a leaked key`.
 pub fn freeze(freeze: &v1::FreezeRecord) -> String {
     let part = |lead, text: &str| if text.is_empty() { String::new() } else { format!("{lead}{text}") };
-    format!("freeze {}{}{}", freeze.id, part(" by ", &freeze.person), part(": ", &freeze.reason))
+    format!(
+        "freeze {}{}{}{}",
+        freeze.id,
+        part(" of ", &freeze.agents.join(", ")),
+        part(" by ", &freeze.person),
+        part(": ", &freeze.reason)
+    )
 }
 
 pub fn event(event: &v1::Event) -> String {

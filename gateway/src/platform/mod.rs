@@ -73,6 +73,11 @@ pub trait Platform: Send + Sync {
         Err(SendError::Refused("it has no bot".into()))
     }
 
+    /// The further ids under which the platform knows this account's owner.
+    async fn other_accounts(&self, _account: &str) -> Sent<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Receives over one connection, until that ends.
     async fn listen(self: Arc<Self>, _: Desk) -> Sent<()> {
         std::future::pending().await

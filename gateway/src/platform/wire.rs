@@ -8,11 +8,12 @@ use reqwest::header::HeaderMap;
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, Message as Frame};
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 
 use super::{SendError, Sent};
 use crate::excerpt::line;
@@ -23,10 +24,13 @@ pub const INBOUND_BYTES_MAX: usize = 1 << 20;
 const WAIT_MAX: Duration = Duration::from_hours(1);
 
 pub fn client() -> Result<reqwest::Client, SettingsError> {
+    builder().build().map_err(|error| SettingsError::Invalid(format!("cannot set up TLS: {}", root_cause(&error))))
+}
+
+fn builder() -> reqwest::ClientBuilder {
     #[expect(deprecated, reason = "ring is the one provider that is built in")]
     let _already_installed = rustls::crypto::ring::default_provider().install_default();
-    let builder = reqwest::Client::builder().timeout(CALL_MAX).redirect(reqwest::redirect::Policy::none());
-    builder.build().map_err(|error| SettingsError::Invalid(format!("cannot set up TLS: {}", root_cause(&error))))
+    reqwest::Client::builder().timeout(CALL_MAX).redirect(reqwest::redirect::Policy::none())
 }
 
 /// An `http` or `https` URL in the settings.
@@ -67,8 +71,6 @@ pub fn seconds(stated: Option<f64>) -> Duration {
 }
 
 pub async fn exchange(request: RequestBuilder) -> Sent<Reply> {
-    // Telegram's token is in the URL.
-    let outage = |error: reqwest::Error| SendError::Outage(root_cause(&error.without_url()));
     let response = request.send().await.map_err(outage)?;
     let (status, headers) = (response.status(), response.headers().clone());
     if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT {
@@ -76,6 +78,11 @@ pub async fn exchange(request: RequestBuilder) -> Sent<Reply> {
     }
     let body = serde_json::from_slice(&response.bytes().await.map_err(outage)?).unwrap_or_default();
     Ok(Reply { status, headers, body })
+}
+
+/// Telegram's token is in the URL, and a socket's URL holds a ticket.
+fn outage(error: reqwest::Error) -> SendError {
+    SendError::Outage(root_cause(&error.without_url()))
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
@@ -143,14 +150,25 @@ pub fn segment(id: &str) -> Sent<&str> {
     is_plain.then_some(id).ok_or_else(|| SendError::Refused("that is not the id of a chat or a message".into()))
 }
 
-pub struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>);
+pub struct Socket(WebSocketStream<reqwest::Upgraded>);
 
 impl Socket {
+    /// The handshake is an HTTP call like the others, so it takes the same proxy and trusts the same authorities.
     pub async fn connect(url: &str) -> Sent<Self> {
+        let (http, key) = (builder().http1_only().build().map_err(outage)?, generate_key());
+        let request = (http.get(url.strip_prefix("ws").map_or(url.into(), |rest| format!("http{rest}"))))
+            .header("connection", "Upgrade")
+            .header("upgrade", "websocket")
+            .header("sec-websocket-version", "13")
+            .header("sec-websocket-key", &key);
+        let response = request.send().await.map_err(outage)?;
+        if header(response.headers(), "sec-websocket-accept") != derive_accept_key(key.as_bytes()) {
+            return Err(SendError::Outage(format!("no socket was opened: HTTP {}", response.status())));
+        }
         let limit = Some(INBOUND_BYTES_MAX);
         let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
-        let connecting = timeout(CALL_MAX, tokio_tungstenite::connect_async_with_config(url, Some(config), true));
-        Ok(Self(connecting.await.map_err(|_| silent())?.map_err(broken)?.0))
+        let stream = response.upgrade().await.map_err(outage)?;
+        Ok(Self(WebSocketStream::from_raw_socket(stream, Role::Client, Some(config)).await))
     }
 
     /// Safe to cancel.
@@ -172,9 +190,5 @@ pub fn silent() -> SendError {
 }
 
 fn broken(error: tungstenite::Error) -> SendError {
-    // A socket's URL holds a ticket.
-    SendError::Outage(match error {
-        tungstenite::Error::Url(_) => "the socket's URL cannot be used".into(),
-        error => error.to_string(),
-    })
+    SendError::Outage(error.to_string())
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
-use countersign_client::time::time_until;
 use countersign_client::v1::{self, Decision, FieldKind, Reason, Scope};
 use countersign_client::{Word, rpc};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::request::page;
+use super::timeline::has_escalated;
 use crate::problem::{Problem, Reply};
 use crate::viewer::{Posted, Viewer};
 
@@ -83,7 +83,7 @@ pub async fn withdraw(Path(id): Path<String>, Posted(viewer, _): Posted) -> Repl
 }
 
 pub fn is_voter(request: &v1::Request, person: &String) -> bool {
-    let escalated = request.escalation.iter().filter(|later| later.time.is_some_and(|time| time_until(time).is_zero()));
+    let escalated = request.escalation.iter().filter(|later| has_escalated(later));
     request
         .requirements
         .iter()
@@ -96,6 +96,10 @@ pub fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer, draft: &D
     if !viewer.may_act() {
         return html! { h2 { "Waiting for an answer" } p.quiet { "An auditor reads, and cannot answer." } };
     }
+    if !is_voter(request, &viewer.me.name) {
+        return html! { h2 { "Waiting for an answer" } p.quiet { "Policy does not list you for this request." } };
+    }
+    let has_approved = request.votes.iter().any(|vote| vote.person == viewer.me.name);
     let form = |decision: &str, controls: Markup| {
         html! {
             form.stack method="post" action={ "/requests/" (request.id) "/vote#answer" } {
@@ -110,9 +114,9 @@ pub fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer, draft: &D
     html! {
         h2 { "Your answer" }
         @if !draft.fault.is_empty() { p.notice.bad role="alert" { span { "Nothing was changed: " (draft.fault) } } }
-        @if !is_voter(request, &viewer.me.name) { p.notice.plain { "Policy does not list you for this request." } }
+        @if has_approved { p.quiet { "You have approved this. While it waits, you can still deny it." } }
         @if !request.edits.is_empty() { p.notice.plain { span { "Edited by " (request.editors()) ". You answer it as it is now." } } }
-        @if request.scopes().any(|scope| scope == Scope::Once) {
+        @if !has_approved && request.scopes().any(|scope| scope == Scope::Once) {
             div.unedited { (form("approve", html! { button.approve.wide name="scope" value="once" { "Approve once" } })) }
         }
         @if !editable.is_empty() {
@@ -129,14 +133,14 @@ pub fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer, draft: &D
                 placeholder="Reason, for the agent" aria-label="Reason for denying";
             div.denial { button.deny { "Deny" } button name="revise" value="true" { "Ask for changes" } }
         }))
-        @if let Some(similar) = &card.similar {
+        @if let Some(similar) = card.similar.as_ref().filter(|_| !has_approved) {
             div.unedited { (form("approve", html! {
                 input type="hidden" name="similar" value="true";
                 p.reach { span { (similar) } }
                 (grant_buttons(request, ["Allow similar for this session", "Always allow similar"]))
             })) }
         }
-        @if request.scopes().any(|scope| scope > Scope::Once) {
+        @if !has_approved && request.scopes().any(|scope| scope > Scope::Once) {
             div.unedited { (form("approve", html! {
                 p.reach { "A grant would cover " span { (card.reach) } }
                 (grant_buttons(request, ["Approve for this session", "Approve always"]))

@@ -34,7 +34,7 @@ pub async fn jobs(viewer: Viewer, Query(Filter { after, .. }): Query<Filter>) ->
             }
         }
     };
-    Page { title: "Cron", section: "/cron", live: Some("/live".into()), content }.show(&viewer).await
+    Page { title: "Cron", section: "/cron", is_live: true, content }.show(&viewer).await
 }
 
 fn job_row(job: &v1::Job) -> Markup {
@@ -68,16 +68,16 @@ pub async fn runs(viewer: Viewer, Query(Filter { agent, job, after }): Query<Fil
     let content = html! {
         div.title {
             h1 { "Runs of " (job) }
-            p.runs aria-hidden="true" { @for slot in page.slots.iter().take(30).rev() { span.(slot.state().word()) {} } }
+            p #strip.runs data-live aria-hidden="true" { @for slot in page.slots.iter().take(30).rev() { span.(slot.state().word()) {} } }
         }
-        ul.rows { @for slot in &page.slots { (run_row(slot)) } }
+        ul #runs.rows data-live { @for slot in &page.slots { (run_row(slot)) } }
         @if !page.next_page_token.is_empty() {
             a.button.more href=(link("/cron/runs", &[("agent", &agent), ("job", &job), ("after", &page.next_page_token)])) { "Older runs" }
         } @else if page.slots.is_empty() {
             (empty("No runs yet", html! { "Every scheduled time gets a record, whether the job ran or not." }))
         }
     };
-    Page { title: &job, section: "/cron", live: None, content }.show(&viewer).await
+    Page { title: &job, section: "/cron", is_live: true, content }.show(&viewer).await
 }
 
 fn run_row(slot: &v1::Slot) -> Markup {

@@ -14,15 +14,20 @@ use crate::widgets::{countdown, empty, link, pill, time};
 pub struct Filter {
     agent: String,
     after: String,
+    /// The grant that was revoked on the way here.
+    revoked: String,
 }
 
-pub async fn show(viewer: Viewer, Query(Filter { agent, after }): Query<Filter>) -> Reply {
+pub async fn show(viewer: Viewer, Query(Filter { agent, after, revoked }): Query<Filter>) -> Reply {
     let list = v1::ListGrantsRequest { agent: agent.trim().to_lowercase(), page_token: after, ..Default::default() };
     let v1::ListGrantsResponse { grants, next_page_token, .. } = rpc!(viewer.client, admin.list_grants, list).await?;
     let content = html! {
         div.title {
             h1 { "Grants" }
             form role="search" { input type="search" name="agent" value=(agent) placeholder="Agent" aria-label="Agent"; }
+        }
+        @if !revoked.is_empty() && revoked.bytes().all(|byte| byte.is_ascii_alphanumeric()) && grants.iter().all(|grant| grant.id != revoked) {
+            p.notice.good role="status" { span { "The grant from " a href={ "/requests/" (revoked) } { (revoked) } " is revoked." } }
         }
         @for grant in &grants {
             article.panel.entry {
@@ -37,7 +42,7 @@ pub async fn show(viewer: Viewer, Query(Filter { agent, after }): Query<Filter>)
                     }
                 }
                 @if viewer.may_act() {
-                    form method="post" action={ "/grants/" (grant.id) "/revoke" } { (viewer.seal()) button.deny { "Revoke" } }
+                    form method="post" action={ "/grants/" (grant.id) "/revoke" } { (viewer.seal()) button.deny data-settles { "Revoke" } }
                 }
             }
         }
@@ -47,10 +52,10 @@ pub async fn show(viewer: Viewer, Query(Filter { agent, after }): Query<Filter>)
             (empty("No grants", html! { "Approving for a session, or always, leaves a grant that you can revoke here." }))
         }
     };
-    Page { title: "Grants", section: "/grants", live: None, content }.show(&viewer).await
+    Page { title: "Grants", section: "/grants", is_live: false, content }.show(&viewer).await
 }
 
 pub async fn revoke(Path(id): Path<String>, Posted(viewer, _): Posted) -> Reply<Redirect> {
-    rpc!(viewer.client, admin.revoke_grant, v1::RevokeGrantRequest { id }).await?;
-    Ok(Redirect::to("/grants"))
+    rpc!(viewer.client, admin.revoke_grant, v1::RevokeGrantRequest { id: id.clone() }).await?;
+    Ok(Redirect::to(&link("/grants", &[("revoked", &id)])))
 }

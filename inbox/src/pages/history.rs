@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::layout::Page;
 use crate::problem::Reply;
 use crate::viewer::Viewer;
-use crate::widgets::{empty, link, row};
+use crate::widgets::{empty, link, plain, row};
 
 const ROWS: u32 = 50;
 /// The broker reads a few thousand requests for each call, so a rare word in a long history comes in stages.
@@ -61,7 +61,7 @@ pub async fn show(viewer: Viewer, Query(Filter { q, state, before }): Query<Filt
                 input type="search" name="q" value=(q) placeholder="Action, agent, rule, person or id" aria-label="Search";
                 select name="state" aria-label="State" {
                     option value="" { "any state" }
-                    @for word in STATES { option selected[word == state] { (word) } }
+                    @for word in STATES { option value=(word) selected[word == state] { (plain(word)) } }
                 }
                 button { "Search" }
             }
@@ -79,5 +79,5 @@ pub async fn show(viewer: Viewer, Query(Filter { q, state, before }): Query<Filt
             a.button.more href=(link("/history", &[("q", &q), ("state", &state), ("before", &next)])) { "Older requests" }
         }
     };
-    Page { title: "History", section: "/history", live: None, content }.show(&viewer).await
+    Page { title: "History", section: "/history", is_live: false, content }.show(&viewer).await
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::layout::Page;
 use crate::problem::Reply;
 use crate::viewer::Viewer;
-use crate::widgets::{empty, link, number, span_of_time, time};
+use crate::widgets::{NO_RULE, empty, link, number, span_of_time, time};
 
 /// Name, hours in a period, and periods.
 const RANGES: [(&str, u64, u32); 3] = [("day", 1, 24), ("week", 6, 28), ("month", 24, 30)];
@@ -55,7 +55,7 @@ pub async fn show(viewer: Viewer, Query(filter): Query<Filter>) -> Reply {
             section.panel { h2 { "Rules that ask most" } (bars(&rules(&overview.rules), "Nothing has been held for people")) }
         }
     };
-    Page { title: "Overview", section: "/overview", live: None, content }.show(&viewer).await
+    Page { title: "Overview", section: "/overview", is_live: false, content }.show(&viewer).await
 }
 
 fn outcomes(periods: &[v1::Period]) -> Markup {
@@ -101,7 +101,7 @@ fn answer_times(buckets: &[v1::AnswerTimes]) -> Vec<(Markup, u64)> {
 }
 
 fn rules(rules: &[v1::RuleCount]) -> Vec<(Markup, u64)> {
-    let label = |rule: &str| html! { a href=(link("/history", &[("q", rule)])) { (rule) } };
+    let label = |rule: &str| html! { a href=(link("/history", &[("q", rule)])) { (if rule == NO_RULE { "No rule matched" } else { rule }) } };
     rules.iter().map(|each| (label(&each.rule), each.count)).collect()
 }
 

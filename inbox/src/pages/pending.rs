@@ -50,7 +50,7 @@ pub async fn show(viewer: Viewer, Query(Filter { q, after }): Query<Filter>) -> 
             }
         }
     };
-    Page { title: "Pending", section: "/", live: Some("/live".into()), content }.show(&viewer).await
+    Page { title: "Pending", section: "/", is_live: true, content }.show(&viewer).await
 }
 
 /// The oldest request that this person may answer and has not, else the list.

@@ -2,17 +2,21 @@
 
 use axum::extract::{Path, Query};
 use countersign_client::Word;
-use countersign_client::v1::{self, Cause, Decision, State, VoteResult};
+use countersign_client::time::time_until;
+use countersign_client::v1::{self, Cause, Decision, Scope, State, VoteResult};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::answer::{Draft, answer};
-use super::timeline::timeline;
+use super::answer::{Draft, answer, is_voter};
+use super::timeline::{still_needed, timeline};
 use crate::card;
 use crate::layout::Page;
 use crate::problem::Reply;
 use crate::viewer::Viewer;
-use crate::widgets::{countdown, link, pill, voters};
+use crate::widgets::{countdown, link, millis, pill, rule_names, voters};
+
+const SHORT_BYTES_MAX: usize = 400;
+const SHORT_LINES_MAX: usize = 10;
 
 #[derive(Deserialize)]
 pub struct Arrival {
@@ -30,10 +34,16 @@ pub async fn show(viewer: Viewer, Path(id): Path<String>, Query(arrival): Query<
 
 pub async fn page(viewer: &Viewer, id: &str, result: Option<VoteResult>, draft: &Draft) -> Reply {
     let request = viewer.client.request(id).await?;
-    let version = format!("{} {}", request.state().word(), request.edits.len());
+    let version = format!("{} {} {}", request.state().word(), request.edits.len(), is_voter(&request, &viewer.me.name));
     let deliveries = v1::ListDeliveriesRequest { request_id: request.id.clone(), ..Default::default() };
     let deliveries = viewer.client.deliveries(deliveries).await?;
     let (card, is_pending) = (request.card.clone().unwrap_or_default(), request.state() == State::Pending);
+    let escalates = request
+        .escalation
+        .as_ref()
+        .and_then(|later| later.time)
+        .filter(|time| is_pending && !time_until(*time).is_zero());
+    let is_long = card.body.len() > SHORT_BYTES_MAX || card.body.lines().count() > SHORT_LINES_MAX;
     let content = html! {
         div.title {
             @let asks = html! { (request.agent) (if is_pending { " asks " } else { " asked " }) span.quiet { "on " bdi { (request.site) } } };
@@ -41,22 +51,26 @@ pub async fn page(viewer: &Viewer, id: &str, result: Option<VoteResult>, draft: 
             @else { hgroup #heading data-live { h1 { bdi { (card.title) } } p { (asks) } } }
             p #standing data-live { (countdown(request.deadline.filter(|_| is_pending))) (pill(&request.state().word())) }
         }
-        (confirmation(&request, viewer, result))
+        div #confirmation data-live { (confirmation(&request, viewer, result)) }
         div.request {
             section #what.what aria-label="The action" data-live=(request.edits.len()) {
+                // A long action would push the reasons off a phone's screen.
+                @if is_long { (reasons(&request, &card)) }
                 (card::body(&card))
+                @if !is_long { (reasons(&request, &card)) }
                 (facts(&request, &card))
             }
             // The form is never replaced while it can be used, so a reason that is being typed stays.
-            section #answer.panel data-live=(version) {
+            section #answer.panel data-live=(version) data-changes-at=[escalates.map(millis)] {
                 @if is_pending { (answer(&request, &card, viewer, draft)) }
                 @else { (ending(&request, viewer)) }
             }
             section #timeline.panel data-live { h2 { "Timeline" } (timeline(&request, &deliveries)) }
         }
     };
-    let (section, live) = (if is_pending { "/" } else { "/history" }, Some(link("/live", &[("request", &request.id)])));
-    Page { title: &request.id, section, live, content }.show(viewer).await
+    Page { title: &request.id, section: if is_pending { "/" } else { "/history" }, is_live: true, content }
+        .show(viewer)
+        .await
 }
 
 /// The address only picks among statements that the stored request bears out.
@@ -67,7 +81,19 @@ fn confirmation(request: &v1::Request, viewer: &Viewer, result: Option<VoteResul
             ("good", "Your edit is saved. Policy has other people approve the result.".into())
         }
         (None, ..) | (_, None, State::Pending) => return html! {},
-        (_, Some(_), State::Pending) => ("good", "Your approval counts. More are needed.".into()),
+        (_, Some(_), State::Pending) => {
+            ("good", format!("Your approval counts. {}.", still_needed(request).join(". ")))
+        }
+        (Some(VoteResult::Counted), Some(Decision::Approve), State::Approved | State::Claimed)
+            if own.is_some_and(|vote| vote.scope() > Scope::Once) && request.grant_id.is_empty() =>
+        {
+            ("good", "You approved this. It leaves no grant, since not everyone chose one.".into())
+        }
+        (
+            Some(VoteResult::Counted),
+            Some(Decision::Approve),
+            State::Denied | State::Expired | State::Cancelled | State::Refused,
+        ) => ("plain", format!("You approved this, but it will not run. {}", verdict(request))),
         (Some(VoteResult::Counted), Some(Decision::Approve), _) => ("good", "You approved this.".into()),
         (Some(VoteResult::Counted), Some(_), _) if request.asks_for_changes() => {
             ("plain", "You asked for changes.".into())
@@ -79,16 +105,23 @@ fn confirmation(request: &v1::Request, viewer: &Viewer, result: Option<VoteResul
     html! { p.notice.(tone) role="status" { span { (text) } a href="/next" { "Next request" } } }
 }
 
-fn facts(request: &v1::Request, card: &v1::Card) -> Markup {
+fn reasons(request: &v1::Request, card: &v1::Card) -> Markup {
     let fact = |name: &str, value: &str| html! { @if !value.is_empty() { dt { (name) } dd { (value) } } };
     let is_told = |note: &str| card.findings.iter().any(|finding| finding.contains(note.trim_end_matches('.')));
     let notes = request.messages.iter().filter(|note| !is_told(note));
     html! {
         dl.facts {
             @if !card.reason.is_empty() { dt { "Agent says" } dd { blockquote { (card.reason) } } }
-            (fact("Findings", &card.findings.join("\n")))
-            (fact("Rule", &request.rules.join(", ")))
+            (fact("Why", &card.findings.join("\n")))
+            (fact("Rule", &rule_names(request)))
             (fact("Note", &notes.cloned().collect::<Vec<_>>().join("\n")))
+        }
+    }
+}
+
+fn facts(request: &v1::Request, card: &v1::Card) -> Markup {
+    html! {
+        dl.facts {
             @if !card.cwd.is_empty() { dt { "Directory" } dd { code { (card.cwd) } } }
             dt { "Tool" } dd { code { (request.tool) } }
         }

@@ -1,7 +1,9 @@
 //! What has happened to a request, and what it still needs.
 
+use std::collections::BTreeSet;
+
 use countersign_client::Word;
-use countersign_client::time::Timestamp;
+use countersign_client::time::{Timestamp, time_until};
 use countersign_client::v1::{self, Decision, DeliveryState, State};
 use maud::{Markup, html};
 
@@ -36,16 +38,15 @@ pub fn timeline(request: &v1::Request, deliveries: &[v1::Delivery]) -> Markup {
             }
             @match state {
                 State::Pending => {
-                    @for each in &request.requirements {
-                        (step("ahead", None, html! { "Needs " (each.quorum) " of " (each.voters.join(", ")) }))
-                    }
+                    @for needed in still_needed(request) { (step("ahead", None, html! { (needed) })) }
                     @if let Some(later) = &request.escalation {
-                        (step("ahead", later.time, html! { "Escalates to " (later.voters.iter().chain(&later.targets).cloned().collect::<Vec<_>>().join(", ")) }))
+                        @let (tone, word) = if has_escalated(later) { ("done", "Escalated") } else { ("ahead", "Escalates") };
+                        (step(tone, later.time, html! { (word) " to " (later.voters.iter().chain(&later.targets).cloned().collect::<Vec<_>>().join(", ")) }))
                     }
                     (step("ahead", request.deadline, html! { "Expires unless answered" }))
                 }
-                State::Approved => (step("ahead", request.deadline, html! { "Expires unless the agent claims it" })),
-                State::Claimed => (step("done", request.end_time, html! { strong { (request.agent) } " claimed the approval" })),
+                State::Approved => (step("ahead", request.deadline, html! { "Expires unless the agent uses it" })),
+                State::Claimed => (step("done", request.end_time, html! { strong { (request.agent) } " used the approval" })),
                 State::Denied => {}
                 _ => (step(&state.word(), request.end_time, html! {
                     span.sentence { (state.word()) }
@@ -70,4 +71,21 @@ pub fn timeline(request: &v1::Request, deliveries: &[v1::Delivery]) -> Markup {
             }
         }
     }
+}
+
+pub fn has_escalated(escalation: &v1::Escalation) -> bool {
+    escalation.time.is_some_and(|time| time_until(time).is_zero())
+}
+
+/// A sentence for each requirement that the approvals so far do not meet.
+pub fn still_needed(request: &v1::Request) -> Vec<String> {
+    let added = request.escalation.as_ref().filter(|later| has_escalated(later)).map_or(&[][..], |later| &later.voters);
+    let needed = |requirement: &v1::Requirement| {
+        let voters = BTreeSet::from_iter(requirement.voters.iter().chain(added).map(String::as_str));
+        let (done, missing): (Vec<_>, Vec<_>) =
+            voters.into_iter().partition(|voter| request.votes.iter().any(|vote| vote.person == *voter));
+        let count = (requirement.quorum as usize).checked_sub(done.len()).filter(|count| *count > 0)?;
+        Some(format!("Needs {count}{} of {}", if done.is_empty() { "" } else { " more" }, missing.join(", ")))
+    };
+    request.requirements.iter().filter_map(needed).collect()
 }

@@ -110,7 +110,7 @@ async fn an_edit_passes_no_denying_rule_and_dodges_no_quorum() {
     let (agent, asked) = (broker.agent(), refund("250"));
     let id = agent.hold_editable(&asked).await;
     assert!(ana.try_edit(&id, &[("amount", "9000")]).await.unwrap_err().to_string().contains("Call the bank."));
-    assert_eq!(reason(cy.try_edit(&id, &[("amount", "777")]).await), Reason::NotAVoter);
+    assert_eq!(reason(cy.try_edit(&id, &[("amount", "777")]).await), Reason::NotFound);
 
     ana.try_edit(&id, &[("amount", "2000")]).await.unwrap();
     assert_eq!(agent.claim_accepting_edits(&id, &asked).await.unwrap_err().kind(), RefusalKind::Pending);

@@ -29,7 +29,7 @@ async fn a_freeze_refuses_what_is_waiting_or_unspent_and_no_vote_during_it_leave
 
 #[tokio::test]
 async fn every_freeze_is_on_record_and_an_unfreeze_lifts_none_that_is_newer_than_it_names() {
-    let broker = Broker::start("").await;
+    let broker = Broker::start("approvers = ['ana', 'ben']").await;
     let mut ids = Vec::new();
     for (person, reason) in [("ana", "a drill"), ("ben", "a leaked key")] {
         let token = broker.new_token(person, Role::Person).await;

@@ -64,7 +64,8 @@ async fn a_claim_is_judged_for_every_context_that_has_joined_its_request() {
 
 #[tokio::test]
 async fn editing_a_rule_never_hands_its_open_cards_to_anyone_else() {
-    let policy = |rule: &str| format!("approvers = ['admin']\n{PEOPLE}[[rule]]\nverdict = 'ask'\n{rule}");
+    let policy =
+        |rule: &str| format!("approvers = ['admin']\nviewers = ['cat']\n{PEOPLE}[[rule]]\nverdict = 'ask'\n{rule}");
     let original = policy("run = ['helm']\napprovers = ['ana', 'ben']");
     let broker = Broker::start(&original).await;
     let (agent, admin) = (broker.agent(), broker.admin());
@@ -105,7 +106,7 @@ async fn lowering_a_quorum_leaves_open_cards_as_they_were_and_a_card_that_nobody
 
 #[tokio::test]
 async fn revoking_a_grant_or_withdrawing_an_approval_takes_back_both() {
-    let broker = Broker::start("").await;
+    let broker = Broker::start("viewers = ['ana']").await;
     let (agent, admin, ana) = (broker.agent(), broker.admin(), broker.new_token("ana", Role::Person).await);
     for command in [&["grants", "revoke"][..], &["cancel"]] {
         let id = agent.hold("touch a").await;

@@ -22,6 +22,7 @@ mod sdk;
 mod secrecy;
 mod sessions;
 mod similar;
+mod visibility;
 mod votes;
 mod wire;
 mod workers;

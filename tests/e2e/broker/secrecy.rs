@@ -38,7 +38,7 @@ async fn no_action_text_or_token_lies_readable_in_the_store_on_the_bus_or_in_the
     let outcome = v1::Outcome { detail: MARK.into(), ..Default::default() };
     agent.claim(&id, &action).await.unwrap().report(outcome).await.unwrap();
     let token = broker.new_token("ana", Role::Person).await;
-    rpc!(admin, admin.freeze, v1::FreezeRequest { reason: MARK.into() }).await.unwrap();
+    rpc!(admin, admin.freeze, v1::FreezeRequest { reason: MARK.into(), ..Default::default() }).await.unwrap();
 
     while !matches!(soon(following.next()).await.unwrap(), Update::Event(event) if event.kind() == EventKind::Frozen) {}
     let bus =

@@ -1,6 +1,6 @@
 use countersign_client::v1::{self, Decision, EventKind, Reason, Role, Scope, State, VoteResult};
 use countersign_client::{Client, rpc};
-use countersign_tests::{Broker, Calls, shell};
+use countersign_tests::{Broker, Calls, Run, shell};
 use futures_util::future::join_all;
 
 use super::{TWO_OF_SRE, assert_refused, reason, state};
@@ -165,4 +165,17 @@ async fn silence_expires_a_request_and_blames_nobody() {
 
     let cancelled = rpc!(agent, approvals.cancel, v1::CancelRequest { id }).await.unwrap();
     assert_eq!(cancelled.request.unwrap().state(), State::Expired);
+}
+
+#[tokio::test]
+async fn several_requests_are_answered_at_once_and_a_wrong_id_stops_none() {
+    let broker = Broker::start("").await;
+    let agent = broker.agent();
+    let [a, b, c] = [agent.hold("touch a").await, agent.hold("touch b").await, agent.hold("touch c").await];
+    broker.admin_cli(&["approve", &a, &b, "--set", "x=1"]).finish().await.exits(65);
+    broker.admin_cli(&["approve", &a, &b]).finish().await.exits(0).says(&a).says(&b);
+    broker.admin_cli(&["deny", "nothing", &c]).finish().await.exits(65).says(&c);
+    for (id, expected) in [(a, State::Approved), (b, State::Approved), (c, State::Denied)] {
+        assert_eq!(agent.request(&id).await.unwrap().state(), expected);
+    }
 }

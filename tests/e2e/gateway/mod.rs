@@ -9,6 +9,7 @@ mod protocols;
 mod routing;
 mod setup;
 mod stage;
+mod teams;
 mod votes;
 
 /// Runs each of these `async fn(Kind)` as a test on every platform.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use axum::extract::ws::Message as Frame;
+use axum::extract::ws::{CloseFrame, Message as Frame};
 use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use countersign_client::v1::{Role, Scope, State};
@@ -87,6 +87,56 @@ async fn slack_gets_a_new_socket_before_the_old_one_closes() {
     slack::send(&mut fake.state(), &ticket, "slash_commands", slack::slash(BEN, "/approve", &format!("{id} session")));
     fake.acknowledged(&ticket).await;
     fake.closed(&card, "approved by ben (session)").await;
+}
+
+#[tokio::test]
+async fn slack_has_a_command_of_its_own_and_one_person_across_a_grid() {
+    let stage = Stage::new(Kind::Slack, "").await;
+    let (fake, _worker) = (stage.fake(), stage.worker().await);
+    let (id, card) = stage.card("rm a").await;
+    fake.listeners(1).await;
+    let send = |team: &str, words: &str| {
+        let (mut payload, ticket) = (slack::slash(ANA, "/countersign", words), fake.state().ticket(ANA));
+        (payload["team_id"], payload["enterprise_id"]) = (team.into(), "E1".into());
+        slack::send(&mut fake.state(), &ticket, "slash_commands", payload);
+    };
+    send("T1", "");
+    fake.told(ANA, "/countersign approve ID").await;
+    send("T2", &format!("deny {id}"));
+    fake.told(ANA, "T2/U1").await;
+    send("T3", &format!("approve {id}"));
+    fake.closed(&card, "approved by ana").await;
+}
+
+#[tokio::test]
+async fn discord_opens_a_direct_chat_again_when_told_to_slow_down_and_then_keeps_it() {
+    let stage = Stage::new(Kind::Discord, "notify = ['person:ana']").await;
+    let _worker = stage.worker().await;
+    for command in ["rm a", "rm b"] {
+        assert_eq!(stage.card(command).await.1.chat, ANA);
+    }
+    assert_eq!(stage.fake().state().discord.openings, 2);
+}
+
+#[tokio::test]
+async fn a_socket_takes_the_same_proxy_as_the_calls() {
+    let stage = Stage::new(Kind::Slack, "").await;
+    let (proxy, sockets) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Mutex::new(0)));
+    let (address, platform, opened) = (proxy.local_addr().unwrap(), stage.fake().url(), sockets.clone());
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = proxy.accept().await {
+            let mut far = tokio::net::TcpStream::connect(platform.trim_start_matches("http://")).await.unwrap();
+            let mut start = [0; 200];
+            let read = near.peek(&mut start).await.unwrap();
+            *opened.lock().unwrap() += u32::from(String::from_utf8_lossy(&start[..read]).contains("/socket"));
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    let _worker = running(stage.command().env_remove("NO_PROXY").env("HTTP_PROXY", format!("http://{address}"))).await;
+    let (_, card) = stage.card("rm a").await;
+    stage.fake().click(ANA, &card, "Deny").await;
+    stage.fake().closed(&card, "denied by ana").await;
+    assert_eq!(*sockets.lock().unwrap(), 1);
 }
 
 #[tokio::test]
@@ -257,7 +307,8 @@ async fn feishu_by_webhook_takes_only_what_is_encrypted_and_signed() {
     }
     assert_eq!(stage.request(&id).await.state(), State::Pending);
 
-    assert!(call(&port, "/feishu", feishu::seal(key, &allow)).await.1.contains("toast"));
+    let reply: Value = serde_json::from_str(&call(&port, "/feishu", feishu::seal(key, &allow)).await.1).unwrap();
+    assert!(reply["toast"].is_object() && reply["card"]["data"].to_string().contains("approved by ana"), "{reply}");
     stage.fake().closed(&card, "approved by ana").await;
     assert_eq!(call(&port, "/feishu", feishu::seal(key, &allow)).await, (200, "{}".into()));
     assert_eq!(stage.fake().state().connections, 0);
@@ -275,6 +326,10 @@ async fn discord_takes_slash_commands_and_starts_afresh_when_its_session_is_lost
     old.send(Frame::text(r#"{"op":9,"d":false}"#)).unwrap();
     fake.listeners(1).await;
     assert_eq!(fake.state().discord.identifies, 2);
+    let old = fake.state().sockets.remove(0);
+    old.send(Frame::Close(Some(CloseFrame { code: 4003, reason: "Not authenticated".into() }))).unwrap();
+    fake.listeners(1).await;
+    assert_eq!(fake.state().discord.identifies, 3);
 
     let options = json!([{ "name": "reason", "value": "not today" }, { "name": "id", "value": id }]);
     let ticket = fake.state().ticket(ANA);

@@ -111,7 +111,7 @@ async fn a_command_settles_only_the_request_that_it_names(kind: Kind) {
         ("/help approve".into(), "These are the commands"),
         ("/approve".into(), "Give the id"),
         (format!("/approve {a} tomorrow"), "did not count"),
-        ("/approve a100000".into(), "No request"),
+        ("/approve a100000".into(), "no request has that id"),
     ] {
         fake.say(ANA, &words, None).await;
         fake.told(ANA, answer).await;

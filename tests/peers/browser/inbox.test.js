@@ -53,7 +53,7 @@ scene("of two tabs that click at once, one decides and the other is told", {}, a
   for (const tab of tabs) await tab.goto(`${stage.url}/requests/${id}`);
 
   await Promise.all([button(tabs[0], "Approve once").click(), button(tabs[1], "Deny").click()]);
-  const told = await Promise.all(tabs.map((tab) => tab.locator("main > .notice span").textContent()));
+  const told = await Promise.all(tabs.map((tab) => tab.locator("#confirmation .notice span").textContent()));
   const { state, votes } = await stage.request(id);
   assert.equal(votes.length, 1);
   const late = "Too late: your answer changed nothing.";
@@ -134,10 +134,10 @@ scene("a command is marked, a patch coloured, and arguments are a tree", {}, asy
   const open = async (tool, args) => page.goto(`${stage.url}/requests/${await stage.ask(tool, args)}`);
   await open("shell", { command: "ls é && touch made" });
   assert.deepEqual(await page.locator("mark").allTextContents(), ["touch made"]);
-  await open("patch", { patch: "--- a/x\n+++ b/x\n@@ -1 +1 @@\n-old\n+new\n" });
-  assert.deepEqual(await page.locator(".removed, .added").allTextContents(), ["-old\n", "+new\n"]);
+  await open("patch", { patch: "--- a/x\n+++ b/x\n@@ -1 +1 @@\n--- old\n+new\n--- a/y\n+++ b/y\n@@ -0,0 +1 @@\n+++ x\n" });
+  assert.deepEqual(await page.locator(".removed, .added").allTextContents(), ["--- old\n", "+new\n", "+++ x\n"]);
   await open("mcp.bank.pay", '{"to": {"account": 9007199254740993}}');
-  assert.match(await page.locator("details details").textContent(), /"account": 9007199254740993/);
+  assert.match(await page.locator(".action details details").textContent(), /"account": 9007199254740993/);
 });
 
 const TWO = `approvers = ["admin", "ana"]\nquorum = 2\n[people.ana]`;
@@ -148,7 +148,9 @@ scene("the keyboard is enough, and a reason outlasts another's vote", { policy: 
   const page = await stage.signIn();
   for (const key of ["j", "j", "Enter"]) await page.keyboard.press(key);
   await page.waitForURL(`**/requests/${id}`);
-  for (const key of ["a", "d"]) await page.keyboard.press(key);
+  await page.waitForLoadState();
+  await page.keyboard.press("d");
+  await page.locator("#reason:focus").waitFor();
   await page.keyboard.type("not at night");
   await stage.call(await stage.token("ana", "PERSON"), "Vote", { id, decision: "DECISION_APPROVE" });
   await page.getByText("ana approved (once)").waitFor();
@@ -161,21 +163,70 @@ scene("the keyboard is enough, and a reason outlasts another's vote", { policy: 
   await page.locator(".action", { hasText: "touch first" }).waitFor();
 });
 
-scene("words that are typed outside the reason's field approve nothing", {}, async (stage) => {
+scene("words that are typed outside the reason's field answer nothing", {}, async (stage) => {
   const page = await stage.signIn();
+  await page.clock.install();
   await page.goto(`${stage.url}/requests/${await touch(stage, "unwanted")}`);
   await page.locator("button.approve:enabled").waitFor();
+  await page.clock.pauseAt(Date.now() + 60000);
   await page.evaluate(() => {
     window.posts = 0;
     addEventListener("submit", (event) => (event.preventDefault(), window.posts++));
   });
-  await page.keyboard.type("a mistake, wait a bit\n");
-  assert.equal(await page.evaluate(() => window.posts), 0);
+  for (const words of ["a mistake, wait a bit", "no, bad idea", "don't", "undo", "ja"]) {
+    await page.clock.runFor(2000);
+    await page.keyboard.type(`${words}\n`);
+    await page.clock.runFor(2000);
+    assert.equal(await page.evaluate(() => window.posts), 0, words);
+  }
 
-  await page.keyboard.press("d");
-  await page.keyboard.press("Shift+Tab");
-  await page.keyboard.press("Space");
+  await page.keyboard.press("a");
+  await page.keyboard.press("Enter");
   assert.equal(await page.evaluate(() => window.posts), 1);
+});
+
+scene("the first voter's page says who is missing, and then how it ended", { policy: TWO }, async (stage) => {
+  const [page, id] = [await stage.signIn(), await touch(stage, "shared")];
+  await page.goto(`${stage.url}/requests/${id}`);
+  await button(page, "Approve always").click();
+  await page.getByText("Your approval counts. Needs 1 more of ana.").waitFor();
+  assert.equal(await button(page, "Approve").count(), 0);
+  await touch(stage, "another");
+  await page.locator("#count", { hasText: "2" }).waitFor();
+  await stage.call(await stage.token("ana", "PERSON"), "Vote", { id, decision: "DECISION_APPROVE" });
+  await page.getByText("It leaves no grant").waitFor();
+  await page.getByRole("link", { name: "Overview" }).click();
+  await stage.call(stage.admin, "Freeze", { agent: "local" });
+  await page.getByRole("link", { name: "Some frozen" }).click();
+  await button(page, "Unfreeze").click();
+  await page.getByRole("link", { name: "Freeze" }).waitFor();
+});
+
+const LATE = `approvers = ["admin"]\nviewers = ["ana"]\nescalation = { after = "3s", approvers = ["ana"] }`;
+
+scene("buttons come with an escalation, and a reason outlasts an outage", { policy: LATE }, async (stage) => {
+  const page = await stage.signIn({ ...PHONE, token: await stage.token("ana", "PERSON") });
+  const patch = `--- a/x\n+++ b/x\n@@ -0,0 +1,200 @@\n${"+line\n".repeat(200)}`;
+  const address = `${stage.url}/requests/${await stage.ask("patch", { patch })}`;
+  await page.goto(address);
+  assert.ok((await page.getByText("Why", { exact: true }).boundingBox()).y < PHONE.viewport.height);
+  await page.locator("#reason").fill("Too long.");
+  stage.broker.kill("SIGTERM");
+  await stage.broker.ended;
+  await Promise.all([page.waitForEvent("load"), button(page, "Deny").click()]);
+  await stage.serve(new URL(stage.url).host);
+  await page.goto(address);
+  assert.equal(await page.locator("#reason").inputValue(), "Too long.");
+});
+
+scene("a double click revokes one grant, and says which", {}, async (stage) => {
+  const ids = [await touch(stage, "one"), await touch(stage, "two")];
+  for (const id of ids) await stage.call(stage.admin, "Vote", { id, decision: "DECISION_APPROVE", scope: "SCOPE_ALWAYS" });
+  const page = await stage.signIn();
+  await page.goto(`${stage.url}/grants`);
+  await button(page, "Revoke").first().dblclick({ delay: 100 });
+  await page.getByText(`The grant from ${ids[0]} is revoked.`).waitFor();
+  assert.equal((await stage.call(stage.admin, "ListGrants")).grants.length, 1);
 });
 
 scene("a grant is revoked and the broker frozen by clicking", {}, async (stage) => {

@@ -24,7 +24,7 @@ async fn make_a_past(broker: &Broker) -> Past {
     let (pending, approved) = (agent.hold("touch pending").await, agent.hold("touch approved").await);
     let spent = agent.hold("touch granted").await;
     for reason in ["first", "second"] {
-        rpc!(admin, admin.freeze, v1::FreezeRequest { reason: reason.into() }).await.unwrap();
+        rpc!(admin, admin.freeze, v1::FreezeRequest { reason: reason.into(), ..Default::default() }).await.unwrap();
     }
     for id in [&approved, &spent] {
         admin.approve(id, Scope::Always).await;

@@ -4,8 +4,8 @@ use countersign_proto::v1::{Cause, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Sealed, Sha256};
-use crate::ledger::events::{Companion, event};
-use crate::ledger::{Applied, Ledger, LogTime, Rejection, Stage, tables};
+use crate::ledger::events::{Actor, Companion, event};
+use crate::ledger::{Applied, Identity, Ledger, LogTime, Rejection, Stage, tables};
 use crate::store::StoreError;
 
 /// Of the freezes in force. The audit trail has them all.
@@ -25,31 +25,46 @@ pub struct Freeze {
     pub reason: Option<Sealed>,
     /// The reason as the audit trail keeps it, and its hash.
     pub card: Option<(Sealed, Sha256)>,
+    /// The person and their account, if a gateway calls for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_chat: Option<(String, Identity)>,
 }
 
 impl Freeze {
     /// Answers the freeze's id.
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<u64> {
         self.record(ledger)?;
-        ledger.refuse_all_that_is_open()?;
+        ledger.refuse_open_requests(|_| true)?;
         Ok(ledger.head.last_freeze)
     }
 
     pub(in crate::ledger) fn record(self, ledger: &mut Ledger<'_, '_>) -> Result<(), StoreError> {
-        let id = ledger.head.position;
-        ledger.head.last_freeze = id;
+        let frozen = self.in_force(ledger);
+        ledger.head.last_freeze = frozen.id;
         if ledger.is_version_1() && ledger.head.is_frozen() {
             return Ok(());
         }
-        let frozen = Frozen { id, person: ledger.actor(), reason: self.reason, time: Some(ledger.now) };
         let freezes = &mut ledger.head.freezes;
         freezes.push(frozen);
         freezes.drain(..freezes.len().saturating_sub(LISTED_MAX));
+        self.append(ledger, ledger.freeze_event(EventKind::Frozen))
+    }
 
-        let event = ledger.freeze_event(EventKind::Frozen);
-        let Some((card, hash)) = self.card else { return ledger.append(event, None) };
-        tables::CARDS.put(ledger.tables, ledger.head.sequence + 1, &card)?;
+    pub(super) fn in_force(&self, ledger: &Ledger<'_, '_>) -> Frozen {
+        let person = self.actor(ledger).name;
+        Frozen { id: ledger.head.position, person, reason: self.reason.clone(), time: Some(ledger.now) }
+    }
+
+    pub(super) fn append(&self, ledger: &mut Ledger<'_, '_>, event: Event) -> Result<(), StoreError> {
+        let event = self.actor(ledger).sign(event);
+        let Some((card, hash)) = &self.card else { return ledger.append(event, None) };
+        tables::CARDS.put(ledger.tables, ledger.head.sequence + 1, card)?;
         ledger.append(Event { card_hash: hash.0.to_vec(), ..event }, Some(Companion::Card))
+    }
+
+    fn actor(&self, ledger: &Ledger<'_, '_>) -> Actor {
+        let (name, identity) = self.from_chat.clone().unzip();
+        Actor { identity, ..Actor::named(name.unwrap_or_else(|| ledger.actor())) }
     }
 }
 
@@ -73,13 +88,13 @@ impl Unfreeze {
 }
 
 impl Ledger<'_, '_> {
-    fn refuse_all_that_is_open(&mut self) -> Result<(), StoreError> {
+    pub(super) fn refuse_open_requests(&mut self, is_frozen: impl Fn(&String) -> bool) -> Result<(), StoreError> {
         if self.is_version_1() {
             return Ok(());
         }
         for number in tables::OPEN.all(self.tables, ())? {
             let mut request = self.request_numbered(number)?;
-            if request.stage.state().is_open() {
+            if request.stage.state().is_open() && is_frozen(&request.asker.agent) {
                 self.advance_as_caller(&mut request, Stage::Refused(Cause::Frozen))?;
             }
         }

@@ -1,5 +1,6 @@
 //! Who may call, and what is permitted or refused without a new card.
 
+mod agent_freeze;
 mod freeze;
 mod grants;
 mod policy;
@@ -8,6 +9,7 @@ mod sign_ins;
 mod spending;
 mod tokens;
 
+pub use self::agent_freeze::{FreezeAgents, FrozenAgent, UnfreezeAgents, is_frozen};
 pub use self::freeze::{Freeze, Frozen, Unfreeze};
 pub use self::grants::{Grant, RevokeGrant};
 pub use self::policy::{ActivatePolicy, StoredPolicy};

@@ -39,9 +39,10 @@ impl Claim {
         if self.edits != request.edits.len() {
             return Err(Rejection::StalePolicy.into());
         }
+        let is_frozen = crate::ledger::is_frozen(ledger.tables, ledger.head, &request.asker.agent)?;
         let bar = |ruling: &Ruling<Terms>| match ruling {
             Ruling::Refuse(cause) => Some(*cause),
-            _ if ledger.head.is_frozen() => Some(Cause::Frozen),
+            _ if is_frozen => Some(Cause::Frozen),
             Ruling::Ask(terms) if !terms.are_met_by(&request.votes) => Some(Cause::Rule),
             Ruling::Ask(_) | Ruling::Allow(_) => None,
         };

@@ -44,6 +44,18 @@ impl Backlog {
         }
         Ok(Self { pending, oldest: None })
     }
+
+    /// It reads every open request.
+    pub fn of(tables: &impl Read, counts: impl Fn(&Request) -> bool) -> Result<Self, StoreError> {
+        let mut backlog = Self { pending: 0, oldest: None };
+        for number in tables::OPEN.all(tables, ())? {
+            let request = tables::REQUESTS.require(tables, number)?;
+            if request.stage.is_pending() && counts(&request) {
+                backlog = Self { pending: backlog.pending + 1, oldest: backlog.oldest.or(Some(request.created)) };
+            }
+        }
+        Ok(backlog)
+    }
 }
 
 impl Ledger<'_, '_> {

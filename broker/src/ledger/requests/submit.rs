@@ -7,7 +7,7 @@ use crate::keys::{Digest, Digests, Sealed, Sha256};
 use crate::ledger::events::Companion;
 use crate::ledger::{
     Applied, Asker, Charge, Fingerprint, IdempotencyKey, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms,
-    WallTime, tables,
+    WallTime, is_frozen, tables,
 };
 use crate::store::{Read, StoreError};
 
@@ -135,11 +135,12 @@ impl Submit {
     }
 
     fn answer(self, ledger: &mut Ledger<'_, '_>) -> Applied<Submitted> {
-        let settled = self.settled(ledger)?;
+        let is_frozen = is_frozen(ledger.tables, ledger.head, &self.asking.asker.agent)?;
+        let settled = self.settled(ledger, is_frozen)?;
         if let Some(number) = self.key.as_ref().map(|key| key.find(ledger.tables)).transpose()?.flatten() {
             return self.replay(ledger, number, settled);
         }
-        let hold = match (&self.ruling, ledger.head.is_frozen()) {
+        let hold = match (&self.ruling, is_frozen) {
             (Ruling::Ask(hold), false) => Some(hold),
             _ => None,
         };
@@ -161,11 +162,11 @@ impl Submit {
         self.create(ledger, stage, grants)
     }
 
-    fn settled(&self, ledger: &Ledger<'_, '_>) -> Result<Option<Answer>, StoreError> {
+    fn settled(&self, ledger: &Ledger<'_, '_>, is_frozen: bool) -> Result<Option<Answer>, StoreError> {
         let asker = &self.asking.asker;
         let hold = match &self.ruling {
             Ruling::Refuse(cause) => return Ok(Some(Answer::Refused(*cause))),
-            _ if ledger.head.is_frozen() => return Ok(Some(Answer::Refused(Cause::Frozen))),
+            _ if is_frozen => return Ok(Some(Answer::Refused(Cause::Frozen))),
             Ruling::Allow(basis) => return Ok(Some(Answer::Allowed(*basis, Vec::new()))),
             Ruling::Ask(hold) => hold,
         };

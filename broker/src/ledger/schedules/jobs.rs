@@ -193,13 +193,22 @@ pub struct TriggerJob {
 }
 
 impl TriggerJob {
-    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Vec<Slot>> {
-        let mut jobs = tables::JOBS.all(ledger.tables, self.agent.as_ref())?;
-        jobs.retain(|job| job.spec.name == self.job && self.site.as_ref().is_none_or(|site| *site == job.spec.site));
+    pub fn names(&self, job: &Job) -> bool {
+        job.spec.name == self.job && self.site.as_ref().is_none_or(|site| *site == job.spec.site)
+    }
+
+    pub fn sole_agent(jobs: &[Job]) -> Result<&str, Rejection> {
         let first = jobs.first().ok_or(Rejection::NoSuchJob)?;
         if jobs.iter().any(|job| job.agent != first.agent) {
-            return Err(Rejection::Conflict("several agents have a job of that name; say which agent's").into());
+            return Err(Rejection::Conflict("several agents have a job of that name; say which agent's"));
         }
+        Ok(&first.agent)
+    }
+
+    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Vec<Slot>> {
+        let mut jobs = tables::JOBS.all(ledger.tables, self.agent.as_ref())?;
+        jobs.retain(|job| self.names(job));
+        Self::sole_agent(&jobs)?;
         let by = ledger.actor();
         Ok(jobs.iter().map(|job| ledger.queue_slot(job, &by)).collect::<Result<_, _>>()?)
     }

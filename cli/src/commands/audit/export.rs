@@ -29,6 +29,9 @@ impl Export {
         let mut output = BufWriter::new(io::stdout());
         let (mut lines, mut is_first) = (None, true);
         while let Some(page) = pages.next().await? {
+            if page.partial && lines.is_none() {
+                note("This is the part of the trail that you see, so `audit verify` will find events missing.");
+            }
             let lines = lines.get_or_insert_with(|| Lines::new(page.first, page.last));
             let mut rows = csv::Writer::from_writer(Vec::new());
             for record in page.records {

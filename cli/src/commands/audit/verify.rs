@@ -78,8 +78,12 @@ impl Verify {
             return check_export(file, self.head).map_err(unreadable)?.report(None, global);
         }
         let mut pages = self.source.pages(global, v1::ListRecordsRequest { page_size: 1000, ..Default::default() })?;
-        let v1::ListRecordsResponse { mut records, first, last, checkpoint_hash, head_hash, .. } =
+        let v1::ListRecordsResponse { mut records, first, last, checkpoint_hash, head_hash, partial, .. } =
             pages.next().await?.unwrap_or_default();
+        if partial {
+            let message = "a person sees only a part of the trail; check it with an auditor's or an admin's token";
+            return Err(Failure::new(Exit::REFUSED, message));
+        }
         let mut check = Check { chain: Chain::new(first, last, Some(checkpoint_hash), self.head), fault: None };
         while check.goes_on() {
             records.into_iter().for_each(|record| check.take(Entry::open(record), |_| Ok(())));

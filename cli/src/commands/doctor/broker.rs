@@ -48,6 +48,10 @@ pub async fn check(global: &Global, local: Option<&Local>, report: &mut Report) 
             format_args!("countersign unfreeze{newest}"),
         );
     }
+    for freeze in &me.agent_freezes {
+        let detail = format_args!("it refuses some agents: {}", text::freeze(freeze));
+        report.warn("broker", detail, format_args!("countersign unfreeze {}", freeze.id));
+    }
     if matches!(me.role(), Role::Agent | Role::Cron) {
         report.skip("broker", "the rest needs a person's token: run this at a terminal, or set COUNTERSIGN_TOKEN");
         return None;

@@ -41,7 +41,7 @@ pub async fn check(reader: &Reader, report: &mut Report) {
         report.warn("clock", detail, "check that the clock is right now, and what set it; in a cluster, that of NATS");
     }
 
-    if reader.role != Role::Gateway {
+    if matches!(reader.role, Role::Auditor | Role::Admin) {
         match timeout(CHECK_WITHIN, reader.client.operations().check_store(v1::CheckStoreRequest {})).await {
             Ok(Ok(checked)) => match checked.into_inner() {
                 v1::CheckStoreResponse { records, damaged_records: 0 } => {

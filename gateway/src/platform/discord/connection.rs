@@ -110,7 +110,7 @@ impl Discord {
 
 fn closed(code: u16, session: &mut Option<Session>) -> Sent<()> {
     let cause = format!("Discord closed the connection with code {code}");
-    // These two say that the session cannot be resumed.
-    session.take_if(|_| matches!(code, 4007 | 4009));
+    // These say that the session cannot be resumed.
+    session.take_if(|_| matches!(code, 4003 | 4007 | 4009));
     Err(if matches!(code, 4004 | 4010..=4014) { SendError::Refused(cause) } else { SendError::Outage(cause) })
 }

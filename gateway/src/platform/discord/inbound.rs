@@ -51,7 +51,8 @@ impl Discord {
                 let option = |name| {
                     options.iter().find(|each| each.text("/name") == name).map_or("", |each| each.text("/value"))
                 };
-                let words = [interaction.text("/data/name"), option("id"), option("scope"), option("reason")];
+                let words =
+                    [interaction.text("/data/name"), option("id"), option("agent"), option("scope"), option("reason")];
                 Input::Text { text: words.join(" "), replies_to: None }
             }
             _ => return None,
@@ -61,7 +62,7 @@ impl Discord {
             Answer::Counted(_) if kind == BUTTON => json!({ "type": 6 }),
             Answer::AskReason(button) if kind == BUTTON => json!({ "type": 9, "data": layout::reason_form(&button) }),
             answer => {
-                json!({ "type": 4, "data": merged(layout::message(&answer.message()?), json!({ "flags": EPHEMERAL })) })
+                json!({ "type": 4, "data": merged(layout::message(&answer.message()?), json!({ "flags": EPHEMERAL | layout::COMPONENTS })) })
             }
         };
         let path = format!("/interactions/{}/{}/callback", interaction.id("/id")?, interaction.id("/token")?);

@@ -1,4 +1,5 @@
-//! Embeds and components. Untrusted text goes only into code blocks, and no mention is allowed.
+//! Components, and no embeds, which Discord hides from some people while it shows the buttons.
+//! Untrusted text goes only into code blocks, and no mention is allowed.
 
 use countersign_client::v1::Scope;
 use serde_json::{Value, json};
@@ -7,26 +8,25 @@ use crate::message::{Button, EDIT_LABEL, Message, Verb};
 
 const FENCE: &str = "```";
 
+/// The flag of a message that is made of components alone.
+pub const COMPONENTS: u64 = 1 << 15;
+
 pub fn message(message: &Message) -> Value {
     let details = message.detail_lines();
-    let embeds: Vec<_> = [&message.heading, &message.block, &details]
-        .into_iter()
-        .filter(|text| !text.is_empty())
-        .map(|text| embed(text))
-        .collect();
+    let texts = [&message.heading, &message.block, &details];
+    let blocks = texts.into_iter().filter(|text| !text.is_empty()).map(|text| code_block(text));
+    let legend = texts.iter().any(|text| text.contains(FENCE)).then(|| "ˋˋˋ stands for three backticks".into());
+    let texts = [format!("**{}**", message.title)].into_iter().chain(blocks).chain(legend);
+    let texts = texts.map(|text| json!({ "type": 10, "content": text }));
     let row = |row: &[Button]| json!({ "type": 1, "components": Vec::from_iter(row.iter().map(button)) });
     let edit = |url| json!({ "type": 1, "components": [{ "type": 2, "style": 5, "label": EDIT_LABEL, "url": url }] });
-    let rows: Vec<_> = message.button_rows().map(row).chain(message.edit_url.as_ref().map(edit)).collect();
-    json!({ "content": format!("**{}**", message.title), "embeds": embeds, "components": rows, "allowed_mentions": { "parse": [] } })
+    let rows = message.button_rows().map(row).chain(message.edit_url.as_ref().map(edit));
+    json!({ "flags": COMPONENTS, "components": Vec::from_iter(texts.chain(rows)), "allowed_mentions": { "parse": [] } })
 }
 
 /// Three backticks would end the block, and Discord has no way to escape them.
-fn embed(text: &str) -> Value {
-    let description = format!("{FENCE}\n{}\n{FENCE}", text.replace(FENCE, "ˋˋˋ"));
-    match text.contains(FENCE) {
-        true => json!({ "description": description, "footer": { "text": "ˋˋˋ stands for three backticks" } }),
-        false => json!({ "description": description }),
-    }
+fn code_block(text: &str) -> String {
+    format!("{FENCE}\n{}\n{FENCE}", text.replace(FENCE, "ˋˋˋ"))
 }
 
 fn button(button: &Button) -> Value {
@@ -55,10 +55,13 @@ pub fn slash_commands() -> Value {
         .map(|scope| json!({ "name": scope, "value": scope }));
     let scope = json!({ "type": 3, "name": "scope", "description": "How far it reaches", "choices": choices });
     let reason = json!({ "type": 3, "name": "reason", "description": "The agent is told" });
+    let agent = json!({ "type": 3, "name": "agent", "description": "A name, a pattern such as pay-*, or all", "required": true });
+    let why = json!({ "type": 3, "name": "reason", "description": "For other people" });
     json!([
         { "name": "approve", "description": "Approve a request", "options": [id, scope] },
         { "name": "deny", "description": "Deny a request", "options": [id, reason] },
         { "name": "revise", "description": "Ask for changes", "options": [id, reason] },
         { "name": "pending", "description": "List the requests that wait for you" },
+        { "name": "freeze", "description": "Refuse all that agents ask", "options": [agent, why] },
     ])
 }

@@ -4,6 +4,7 @@ mod connection;
 mod inbound;
 mod layout;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ use crate::desk::Desk;
 use crate::message::{Message, key_of};
 use crate::settings::{Secrets, SettingsError};
 
+const OPENING_TOO_FAST: u64 = 40_003;
+const DIRECT_CHANNELS_MAX: usize = 10_000;
 const USER_AGENT: &str = concat!("DiscordBot (countersign, ", env!("CARGO_PKG_VERSION"), ")");
 
 #[derive(Clone, Deserialize)]
@@ -36,13 +39,15 @@ pub struct Discord {
     token: SecretString,
     /// Outlives a connection, so that the next can resume.
     session: Mutex<Option<Session>>,
+    /// By account. Discord limits how fast these are opened.
+    direct_channels: Mutex<HashMap<String, String>>,
 }
 
 impl Discord {
     pub fn new(settings: &Settings, secrets: &Secrets, http: reqwest::Client) -> Result<Self, SettingsError> {
         let token = secrets.require("discord.bot_token", settings.bot_token_file.as_ref())?;
         let api = base(settings.api_url.as_ref(), "https://discord.com/api/v10");
-        Ok(Self { http, api, token, session: Mutex::default() })
+        Ok(Self { http, api, token, session: Mutex::default(), direct_channels: Mutex::default() })
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Sent<Value> {
@@ -65,8 +70,24 @@ impl Discord {
                 None => reply.limited("retry-after"),
                 wait => SendError::Limited(seconds(wait)),
             }),
+            _ if reply.body.at("/code") == OPENING_TOO_FAST => Err(reply.limited("retry-after")),
             _ => Err(SendError::Refused(complaint("Discord", reply.body.text("/message")))),
         }
+    }
+
+    async fn direct_channel(&self, account: &str) -> Sent<String> {
+        let mut known = self.direct_channels.lock().await;
+        if let Some(channel) = known.get(account) {
+            return Ok(channel.clone());
+        }
+        let open = json!({ "recipient_id": account });
+        let channel = self.call(Method::POST, "/users/@me/channels", Some(&open)).await?.required("/id")?;
+        // Strangers are answered too, so there is no end to the accounts.
+        if known.len() == DIRECT_CHANNELS_MAX {
+            known.clear();
+        }
+        known.insert(account.into(), channel.clone());
+        Ok(channel)
     }
 
     /// Policy permits a channel, but a thread is addressed by its own id, which an agent could choose freely.
@@ -80,15 +101,12 @@ impl Discord {
 #[async_trait]
 impl Platform for Discord {
     fn room(&self) -> Room {
-        Room { message: 5500, block: 3900, parts: PARTS_MAX }
+        Room { message: 3900, block: 3800, parts: PARTS_MAX }
     }
 
     async fn post(&self, place: &Place, message: &Message) -> Sent<String> {
         let channel = match place {
-            Place::Person(id) => {
-                let open = json!({ "recipient_id": id });
-                self.call(Method::POST, "/users/@me/channels", Some(&open)).await?.required("/id")?
-            }
+            Place::Person(id) => self.direct_channel(id).await?,
             Place::Chat(chat) => match split(chat) {
                 (channel, None) => channel.into(),
                 // Hermes names a thread as its own channel.
@@ -104,7 +122,9 @@ impl Platform for Discord {
     async fn edit(&self, posted: &str, message: &Message) -> Sent<()> {
         let (channel, id) = split(posted);
         let path = format!("/channels/{}/messages/{}", segment(channel)?, segment(id.unwrap_or_default())?);
-        self.call(Method::PATCH, &path, Some(&layout::message(message))).await.map(drop)
+        // A card that 0.1.0 posted has these, and a message of components may not.
+        let body = merged(layout::message(message), json!({ "content": "", "embeds": [] }));
+        self.call(Method::PATCH, &path, Some(&body)).await.map(drop)
     }
 
     async fn check(&self) -> Sent<String> {

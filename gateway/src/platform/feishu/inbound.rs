@@ -5,21 +5,25 @@ use std::sync::Arc;
 use countersign_client::v1::Identity;
 use serde_json::{Value, json};
 
-use super::Feishu;
+use super::{Feishu, layout};
 use crate::command::first_word;
 use crate::desk::{Answer, Desk, Inbound, Input, in_time};
 use crate::message::Button;
-use crate::platform::wire::Json;
+use crate::platform::wire::{Json, merged};
 use crate::platform::{Place, Platform, SendError};
 use crate::retry;
 
 impl Feishu {
-    /// Answers a click with its toast. Any other event is acknowledged at once, and answered by a message.
+    /// Answers a click with its toast and its card. Any other event is acknowledged at once, and answered by a message.
     pub(super) async fn receive(self: Arc<Self>, desk: Desk, envelope: Value) -> Option<Value> {
         if envelope.text("/header/event_type") == "card.action.trigger" {
             let answer = in_time(desk.answer(click(envelope.at("/event"))?)).await;
             let kind = if matches!(answer, Answer::Counted(_)) { "success" } else { "info" };
-            return Some(json!({ "toast": { "type": kind, "content": answer.message()?.plain() } }));
+            let message = answer.message()?;
+            // Without it, the reply could put back the card as it was before an edit that overtook it.
+            let card = message.card.as_ref().map(|card| json!({ "type": "raw", "data": layout::card(card) }));
+            let toast = json!({ "toast": { "type": kind, "content": message.plain() } });
+            return Some(merged(toast, json!({ "card": card })));
         }
         desk.clone().spawn(async move {
             self.handle(&desk, &envelope).await;

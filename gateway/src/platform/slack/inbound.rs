@@ -1,6 +1,7 @@
 //! Slack's payloads, which are the same over a socket and over HTTP.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use countersign_client::v1::Identity;
 use serde_json::{Value, json};
@@ -10,14 +11,21 @@ use crate::desk::{Answer, Desk, Inbound, Input, in_time};
 use crate::message::Button;
 use crate::platform::split;
 use crate::platform::wire::{Json, merged};
-use crate::retry;
+use crate::{command, retry};
 
 impl Slack {
     /// Answers what to acknowledge with. That is nothing, and at once, unless it is a slash command.
     pub(super) async fn receive(self: Arc<Self>, desk: Desk, payload: Value) -> Option<Value> {
+        if ["/enterprise_id", "/enterprise/id"].iter().any(|pointer| payload.id(pointer).is_some()) {
+            self.is_in_grid.store(true, Ordering::Relaxed);
+        }
         if payload.get("command").is_some() {
             let from = account(payload.id("/team_id"), payload.id("/user_id"))?;
-            let text = format!("{} {}", payload.text("/command"), unescape(payload.text("/text")));
+            let text = match (payload.text("/command"), unescape(payload.text("/text"))) {
+                ("/countersign", words) if command::parse(&words).is_none() => "help".into(),
+                ("/countersign", words) => words,
+                (name, words) => format!("{name} {words}"),
+            };
             let input = Input::Text { text, replies_to: None };
             let answer = in_time(desk.answer(Inbound { from, chat: payload.id("/channel_id")?, input })).await;
             return Some(merged(blocks::layout(&answer.message()?), json!({ "response_type": "ephemeral" })));

@@ -6,6 +6,7 @@ mod transport;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use axum::http::{HeaderMap, StatusCode};
@@ -13,7 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::wire::{HttpUrl, Json, base, complaint, exchange, merged};
+use super::wire::{HttpUrl, Json, base, complaint, exchange, merged, segment};
 use super::{PARTS_MAX, Place, Platform, Room, SendError, Sent, split};
 use crate::desk::Desk;
 use crate::message::Message;
@@ -38,6 +39,8 @@ pub struct Slack {
     app_token: Option<SecretString>,
     /// For HTTP.
     signing_secret: Option<SecretString>,
+    /// The app is in an Enterprise Grid, as its payloads show.
+    is_in_grid: AtomicBool,
 }
 
 impl Slack {
@@ -53,6 +56,7 @@ impl Slack {
             bot_token: secrets.require("slack.bot_token", settings.bot_token_file.as_ref())?,
             app_token: secrets.find("slack.app_token", settings.app_token_file.as_ref())?,
             signing_secret: secrets.find("slack.signing_secret", settings.signing_secret_file.as_ref())?,
+            is_in_grid: AtomicBool::default(),
         };
         if slack.app_token.is_none() && !(has_port && slack.signing_secret.is_some()) {
             let ways = "Slack's clicks need `slack.app_token_file`, or else `slack.signing_secret_file` and `listen`";
@@ -104,6 +108,21 @@ impl Platform for Slack {
 
     async fn check(&self) -> Sent<String> {
         Ok(format!("@{}", self.call("auth.test", &json!({})).await?.required("/user")?))
+    }
+
+    /// In a Grid, one person has the same user id under the team id of each of their workspaces.
+    async fn other_accounts(&self, account: &str) -> Sent<Vec<String>> {
+        let (team, Some(user)) = split(account) else { return Ok(Vec::new()) };
+        if !self.is_in_grid.load(Ordering::Relaxed) {
+            return Ok(Vec::new());
+        }
+        let found = self.call(&format!("users.info?user={}", segment(user)?), &json!({})).await?;
+        let member = found.at("/user/enterprise_user");
+        let teams = member.items("/teams").iter().chain([member.at("/enterprise_id")]);
+        let teams = Vec::from_iter(teams.filter_map(Value::as_str));
+        // Someone of another organisation is in none of them.
+        let others = teams.iter().filter(|other| teams.contains(&team) && **other != team);
+        Ok(others.map(|other| format!("{other}/{user}")).collect())
     }
 
     async fn listen(self: Arc<Self>, desk: Desk) -> Sent<()> {

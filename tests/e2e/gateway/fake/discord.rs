@@ -8,6 +8,7 @@ use super::{Call, Content, Posted, ROOM, Refusal, State, THREAD, items, number, 
 pub const TOKEN: &str = "OTk.s3cr3t";
 /// Added to a person's number, it is the channel of their direct chat.
 const DIRECT: u32 = 9000;
+const COMPONENTS: u64 = 1 << 15;
 
 #[derive(Default)]
 pub struct Sessions {
@@ -15,6 +16,8 @@ pub struct Sessions {
     pub identifies: u32,
     pub resumes: u32,
     pub commands: Value,
+    /// How often a direct chat was asked for. The first time is always too fast.
+    pub openings: u32,
     sequence: u32,
 }
 
@@ -51,6 +54,10 @@ fn route(state: &mut State, call: &Call) -> Result<Response, String> {
             return Ok(reply(200, json!({ "id": id, "type": 11, "parent_id": ROOM.to_string() })));
         }
         ("POST", ["users", "@me", "channels"]) => {
+            state.discord.openings += 1;
+            if state.discord.openings == 1 {
+                return Ok(fails(400, 40_003, "You are opening direct messages too fast"));
+            }
             return Ok(reply(200, json!({ "id": (DIRECT + number(&body["recipient_id"]).unwrap()).to_string() })));
         }
         ("PUT", ["applications", "98", "commands"]) => {
@@ -60,7 +67,7 @@ fn route(state: &mut State, call: &Call) -> Result<Response, String> {
         ("POST", ["interactions", ticket, _, "callback"]) => {
             let mut whisper = None;
             match body["type"].as_u64() {
-                Some(4) if body["data"]["flags"] == 64 => whisper = Some(read(&body["data"])?.text),
+                Some(4) if body["data"]["flags"] == 64 | COMPONENTS => whisper = Some(read(&body["data"])?.text),
                 Some(9) => state
                     .forms
                     .push(within("a title", text(&body["data"]["title"]), 45).map(|()| body["data"].clone())?),
@@ -92,20 +99,17 @@ fn route(state: &mut State, call: &Call) -> Result<Response, String> {
 }
 
 fn read(body: &Value) -> Result<Content, String> {
-    within("content", text(&body["content"]), 2000)?;
     if body["allowed_mentions"] != json!({ "parse": [] }) {
         return Err("mentions are allowed".into());
     }
-    let mut content = Content { text: text(&body["content"]).into(), ..Content::default() };
-    let mut embedded = String::from(" ");
-    for embed in items(&body["embeds"]) {
-        within("a description", text(&embed["description"]), 4096)?;
-        embedded += &format!("{}{}", text(&embed["description"]), text(&embed["footer"]["text"]));
+    if body["flags"].as_u64().unwrap_or_default() & COMPONENTS == 0 || !items(&body["embeds"]).is_empty() {
+        return Err("some people would not see all of it".into());
     }
-    within("the embeds", &embedded, 6001)?;
-    content.text += &embedded;
+    let (texts, rows): (Vec<_>, Vec<_>) = items(&body["components"]).iter().partition(|part| part["type"] == 10);
+    let mut content = Content { text: texts.iter().map(|part| text(&part["content"])).collect(), ..Content::default() };
+    within("the text", &content.text, 4000)?;
     content.live = content.text.split("```").step_by(2).collect();
-    for row in items(&body["components"]) {
+    for row in rows {
         if !(1..=5).contains(&items(&row["components"]).len()) {
             return Err("a row has 1 to 5 buttons".into());
         }

@@ -32,6 +32,10 @@ pub fn serve(state: &mut State, call: &Call) -> Response {
                 json!({ "ok": true, "user": "countersign", "team_id": "T1", "user_id": "UBOT", "bot_id": "B1" }),
             );
         }
+        "users.info" => {
+            let member = json!({ "enterprise_id": "E1", "teams": ["T1", "T3"] });
+            return reply(200, json!({ "ok": true, "user": { "enterprise_user": member } }));
+        }
         "apps.connections.open" => {
             return reply(
                 200,
