@@ -85,7 +85,7 @@ if (queue) {
 
 async function fetchAndMerge() {
   const response = await fetch(main.dataset.refresh ?? location.href, { signal: AbortSignal.timeout(4 * SILENCE_MAX_MS) });
-  if (response.status === 401) return location.reload();
+  if ([401, 404].includes(response.status)) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   skew = fresh.querySelector("main").dataset.now - Date.now();
@@ -105,6 +105,7 @@ async function fetchAndMerge() {
 
 let isStale = false;
 let isRefreshing = false;
+let refreshed = 0;
 
 async function refresh() {
   isStale = true;
@@ -116,6 +117,7 @@ async function refresh() {
     await new Promise((resume) => setTimeout(resume, REFRESH_PAUSE_MS));
   }
   isRefreshing = false;
+  refreshed = performance.now();
 }
 
 let stream;
@@ -133,7 +135,8 @@ function listen() {
   stream.onopen = refresh;
   stream.onmessage = ({ data }) => {
     again(SILENCE_MAX_MS);
-    if (data === "changed" || !offline.hidden) refresh();
+    // An escalation adds to someone's list with no event.
+    if (data === "changed" || !offline.hidden || (queue && performance.now() > refreshed + SILENCE_MAX_MS)) refresh();
   };
   stream.onerror = () => {
     stream.close();

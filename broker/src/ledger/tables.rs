@@ -32,7 +32,7 @@ pub(super) static REFUSED_CARDS: Table<RefusedCards> = Table::new(Shelf::State, 
 pub(super) static USAGE: Table<super::Usage> = Table::new(Shelf::State, b'U');
 /// By agent and session.
 pub(super) static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
-/// By agent.
+/// By agent and the freeze's id.
 pub static FROZEN_AGENTS: Table<super::FrozenAgent> = Table::new(Shelf::State, b'Z');
 /// By the name of a rule.
 pub(super) static SPENDING: Table<Spending> = Table::new(Shelf::State, b'B');

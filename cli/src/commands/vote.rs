@@ -40,17 +40,17 @@ impl Approve {
         if self.ids.len() > 1 && (!edits.is_empty() || self.edits_seen.is_some()) {
             return Err(Failure::new(Exit::BAD_INPUT, "--set and --edits-seen are for one request at a time"));
         }
-        let (client, mut votes) = (global.person()?, Vec::new());
+        let client = global.person()?;
         let (decision, scope, similar) = (Decision::Approve.into(), self.scope.into(), self.similar);
-        for id in self.ids {
+        let vote = v1::VoteRequest { decision, scope, similar, edits, ..Default::default() };
+        for_each(self.ids, async |id| {
             let edits_seen = match self.edits_seen {
                 Some(seen) => seen,
                 None => confirm_edits(&client, &id).await?,
             };
-            let edits = edits.clone();
-            votes.push(v1::VoteRequest { id, decision, scope, similar, edits, edits_seen, ..Default::default() });
-        }
-        cast(&client, votes, global).await
+            cast(&client, v1::VoteRequest { id, edits_seen, ..vote.clone() }, global).await
+        })
+        .await
     }
 }
 
@@ -86,17 +86,16 @@ impl Deny {
     pub async fn execute(self, global: &Global) -> Outcome {
         let (decision, reason) = (Decision::Deny.into(), self.reason.unwrap_or_default());
         let vote = v1::VoteRequest { decision, reason, revise: self.revise, ..Default::default() };
-        let votes = self.ids.into_iter().map(|id| v1::VoteRequest { id, ..vote.clone() }).collect();
-        cast(&global.person()?, votes, global).await
+        let client = global.person()?;
+        for_each(self.ids, async |id| cast(&client, v1::VoteRequest { id, ..vote.clone() }, global).await).await
     }
 }
 
 /// Goes on past a vote that fails, and ends as the first such one does.
-async fn cast(client: &Client, votes: Vec<v1::VoteRequest>, global: &Global) -> Outcome {
+async fn for_each(ids: Vec<String>, answer: impl AsyncFn(String) -> Outcome) -> Outcome {
     let mut outcome = Ok(Exit::OK);
-    for vote in votes {
-        let (id, own) = (vote.id.clone(), cast_one(client, vote, global).await);
-        match (&outcome, own) {
+    for id in ids {
+        match (&outcome, answer(id.clone()).await) {
             (Ok(Exit::OK), own) => outcome = own,
             (_, Err(failure)) => note(Shown::line(&format!("{id}: {}", failure.message()))),
             _ => {}
@@ -105,7 +104,7 @@ async fn cast(client: &Client, votes: Vec<v1::VoteRequest>, global: &Global) -> 
     outcome
 }
 
-async fn cast_one(client: &Client, vote: v1::VoteRequest, global: &Global) -> Outcome {
+async fn cast(client: &Client, vote: v1::VoteRequest, global: &Global) -> Outcome {
     let response = rpc!(client, approvals.vote, vote).await?;
     let request = response.request.clone().unwrap_or_default();
     global.finish(&json::with(&request, "result", response.result().word()), text::vote_result(&response))?;

@@ -17,6 +17,8 @@ const SETTLE: Duration = Duration::from_secs(3);
 /// After an answer, so that the same one typed twice does not settle a card that nobody has read.
 const BOUNCE: Duration = Duration::from_secs(1);
 
+const LIST_EVERY: Duration = Duration::from_secs(5);
+
 #[derive(clap::Args)]
 pub struct Watch {
     /// Print events instead of prompting, even at a terminal
@@ -53,11 +55,12 @@ struct Desk {
     client: Client,
     follower: Follower,
     waiting: BTreeSet<String>,
+    shown: BTreeSet<String>,
 }
 
 impl Desk {
     async fn open(client: Client, follower: Follower) -> Result<Self, Failure> {
-        let mut desk = Self { client, follower, waiting: BTreeSet::new() };
+        let mut desk = Self { client, follower, waiting: BTreeSet::new(), shown: BTreeSet::new() };
         desk.take(Update::Reset).await?;
         Ok(desk)
     }
@@ -68,10 +71,10 @@ impl Desk {
                 id = self.next_id() => id?,
                 () = prompt.quit() => return Ok(Exit::OK),
             };
-            let request = self.card(&id).await?;
-            if request.state() != State::Pending {
+            let Some(request) = self.card(&id).await?.filter(|request| request.state() == State::Pending) else {
                 continue;
-            }
+            };
+            self.shown.insert(id.clone());
             let answer = tokio::select! {
                 answer = prompt.ask(&request) => Ok(answer?),
                 ended = self.end_of(&request) => Err(ended?),
@@ -85,12 +88,16 @@ impl Desk {
                 }
                 Ok(Answer::Skip) => {}
                 Ok(Answer::Quit) => return Ok(Exit::OK),
-                Err(edited) if edited.state() == State::Pending => {
+                Err(None) => {
+                    print(format_args!("\nMeanwhile, {id} has gone to other people."))?;
+                    tokio::time::sleep(SETTLE).await;
+                }
+                Err(Some(edited)) if edited.state() == State::Pending => {
                     print(format_args!("\nMeanwhile, {} has edited {id}.", edited.editors()))?;
                     self.waiting.insert(id);
                     tokio::time::sleep(SETTLE).await;
                 }
-                Err(ended) => {
+                Err(Some(ended)) => {
                     print(format_args!("\nMeanwhile, {id} has been settled: {}.", text::standing(&ended)))?;
                     tokio::time::sleep(SETTLE).await;
                 }
@@ -102,36 +109,47 @@ impl Desk {
         if self.waiting.is_empty() {
             print("\nWaiting for requests. Ctrl-C quits.")?;
         }
+        let mut listing = tokio::time::interval_at(tokio::time::Instant::now() + LIST_EVERY, LIST_EVERY);
         loop {
             if let Some(id) = self.waiting.pop_first() {
                 return Ok(id);
             }
-            let update = self.follower.next().await?;
-            self.take(update).await?;
+            tokio::select! {
+                update = self.follower.next() => self.take(update?).await?,
+                _ = listing.tick() => self.look_for_more().await,
+            }
         }
     }
 
-    /// Waits out any outage.
-    async fn card(&self, id: &str) -> Result<v1::Request, Error> {
+    /// An escalation or a change of policy can hand this person a request with no event of it.
+    async fn look_for_more(&mut self) {
+        let Ok(pending) = self.client.pending().await else { return };
+        let (shown, unseen) = pending.into_iter().map(|request| request.id).partition(|id| self.shown.contains(id));
+        (self.shown, self.waiting) = (shown, unseen);
+    }
+
+    /// Waits out any outage. `None` if it is not this person's to see.
+    async fn card(&self, id: &str) -> Result<Option<v1::Request>, Error> {
         loop {
             match self.client.request(id).await {
                 Err(error @ Error::Unreachable { .. }) => note(error),
-                request => return request,
+                Err(error) if error.reason() == Some(v1::Reason::NotFound) => return Ok(None),
+                request => return request.map(Some),
             }
         }
     }
 
     /// Keeps up with events until the request is no longer pending as it was shown.
-    async fn end_of(&mut self, shown: &v1::Request) -> Result<v1::Request, Failure> {
+    async fn end_of(&mut self, shown: &v1::Request) -> Result<Option<v1::Request>, Failure> {
         let id = shown.id.as_str();
         loop {
             let update = self.follower.next().await?;
-            let concerns_it = !matches!(&update, Update::Event(event) if event.request_id != id);
+            let concerns_it = !matches!(&update, Update::Event(event) if event.request_id != id && event.kind() != EventKind::PolicyActivated);
             self.take(update).await?;
             self.waiting.remove(id);
             if concerns_it {
                 let request = self.card(id).await?;
-                if request.state() != State::Pending || request.edits != shown.edits {
+                if request.as_ref().is_none_or(|now| now.state() != State::Pending || now.edits != shown.edits) {
                     return Ok(request);
                 }
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use countersign_client::time::timestamp;
 use countersign_client::v1::{self, Cause, EventKind, Reason, Role, Scope, State};
 use countersign_client::{Client, Update, rpc};
-use countersign_tests::{Broker, Calls, Run, SESSION, eventually, repository, soon};
+use countersign_tests::{Broker, Calls, Run, SESSION, Terminal, eventually, repository, soon};
 use serde_json::{Value, json};
 
 use super::{assert_refused, reason, state};
@@ -205,6 +205,18 @@ async fn whom_an_escalation_adds_sees_the_request_from_then_on() {
 }
 
 #[tokio::test]
+async fn watch_shows_what_an_escalation_brings_and_lets_go_of_what_policy_takes_away() {
+    let broker = Broker::start(&TEAMS.replace("1h", "2s")).await;
+    let mut watch = Terminal::start(&mut broker.cli_as(&broker.new_token("late", Role::Person).await, &["watch"]));
+    watch.shows("Waiting for requests").await;
+    let id = broker.new_client("hr-bot", Role::Agent).await.hold("sign b").await;
+    watch.shows(&format!("{id} [o]nce")).await;
+    broker.apply_policy(&TEAMS.replace("[\"late\"]", "[\"later\"]")).await;
+    watch.shows("has gone to other people").await;
+    watch.shows("Waiting for requests").await;
+}
+
+#[tokio::test]
 async fn a_person_freezes_only_the_agents_that_they_see() {
     let mut broker = Broker::start(TEAMS).await;
     let tokens = [broker.new_token("pay-1", Role::Agent).await, broker.new_token("hr-bot", Role::Agent).await];
@@ -217,7 +229,9 @@ async fn a_person_freezes_only_the_agents_that_they_see() {
     assert_eq!(frozen["agents"], json!(["pay-1"]));
     assert_eq!([state(&pay, &ids[0]).await, state(&hr, &ids[1]).await], [State::Refused, State::Pending]);
 
-    // Lifting a later freeze of everything leaves this one.
+    // Lifting later freezes leaves this one.
+    broker.admin_cli(&["freeze", "--agent", "pay-1"]).finish().await.exits(0);
+    broker.admin_cli(&["unfreeze"]).finish().await.exits(0);
     broker.cli_as(&broker.new_token("root", Role::Person).await, &["freeze"]).finish().await.exits(0);
     broker.admin_cli(&["unfreeze"]).finish().await.exits(0).says("Still in force is freeze");
     broker.crash_and_restart().await;

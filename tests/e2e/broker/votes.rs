@@ -173,8 +173,8 @@ async fn several_requests_are_answered_at_once_and_a_wrong_id_stops_none() {
     let agent = broker.agent();
     let [a, b, c] = [agent.hold("touch a").await, agent.hold("touch b").await, agent.hold("touch c").await];
     broker.admin_cli(&["approve", &a, &b, "--set", "x=1"]).finish().await.exits(65);
-    broker.admin_cli(&["approve", &a, &b]).finish().await.exits(0).says(&a).says(&b);
-    broker.admin_cli(&["deny", "nothing", &c]).finish().await.exits(65).says(&c);
+    broker.admin_cli(&["approve", &a, "nothing", &b]).finish().await.exits(65).says(&a).says(&b);
+    broker.admin_cli(&["deny", &a, &c]).finish().await.exits(1).says(&c);
     for (id, expected) in [(a, State::Approved), (b, State::Approved), (c, State::Denied)] {
         assert_eq!(agent.request(&id).await.unwrap().state(), expected);
     }

@@ -8,7 +8,7 @@ use crate::ledger::events::event;
 use crate::ledger::{Applied, Head, Ledger, tables};
 use crate::store::{Read, StoreError};
 
-/// An agent's newest freeze.
+/// One freeze of one agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FrozenAgent {
     pub agent: String,
@@ -16,7 +16,7 @@ pub struct FrozenAgent {
 }
 
 pub fn is_frozen(tables: &impl Read, head: &Head, agent: &str) -> Result<bool, StoreError> {
-    Ok(head.is_frozen() || tables::FROZEN_AGENTS.get(tables, agent)?.is_some())
+    Ok(head.is_frozen() || !tables::FROZEN_AGENTS.all(tables, agent)?.is_empty())
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ impl FreezeAgents {
         let freeze = self.freeze.in_force(ledger);
         for agent in &self.agents {
             let frozen = FrozenAgent { agent: agent.clone(), freeze: freeze.clone() };
-            tables::FROZEN_AGENTS.put(ledger.tables, agent, &frozen)?;
+            tables::FROZEN_AGENTS.put(ledger.tables, (agent, freeze.id), &frozen)?;
             self.freeze.append(ledger, frozen.event(EventKind::AgentFrozen))?;
         }
         ledger.refuse_open_requests(|agent| self.agents.contains(agent))?;
@@ -39,7 +39,7 @@ impl FreezeAgents {
     }
 }
 
-/// An agent that was frozen again since stays frozen.
+/// An agent that another freeze covers stays frozen.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnfreezeAgents {
     pub id: u64,
@@ -49,7 +49,7 @@ impl UnfreezeAgents {
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
         for frozen in tables::FROZEN_AGENTS.all(ledger.tables, ())? {
             if frozen.freeze.id == self.id {
-                tables::FROZEN_AGENTS.remove(ledger.tables, &frozen.agent)?;
+                tables::FROZEN_AGENTS.remove(ledger.tables, (&frozen.agent, self.id))?;
                 ledger.record(frozen.event(EventKind::AgentUnfrozen))?;
             }
         }

@@ -16,7 +16,9 @@ const CHECK_WITHIN: Duration = Duration::from_mins(10);
 
 pub async fn check(reader: &Reader, report: &mut Report) {
     let high: Vec<_> = reader.status.pressures.iter().filter(|pressure| pressure.level >= HIGH).collect();
-    if high.is_empty() {
+    if reader.role == Role::Person {
+        report.skip("limits", "this needs an auditor's or an admin's token");
+    } else if high.is_empty() {
         report.ok("limits", "no caller is near a limit, and the disk has room");
     }
     for v1::Pressure { resource, level, detail } in high {
