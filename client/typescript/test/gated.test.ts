@@ -39,7 +39,15 @@ test("a function does not run with arguments that are not those permitted", asyn
   const asked = { amount: 250, lines: [1] };
   broker.onPending((request) => asked.lines.push(2) && broker.approve({ request }));
   await assert.rejects(refund(asked), { kind: "failed", message: /changed while it waited/ });
-  for (const hidden of [new Map([[1, 2]]), new Set([1]), NaN, () => 1, /a/, new (class Mail {})()]) {
+  for (const hidden of [
+    new Map([[1, 2]]),
+    new Set([1]),
+    NaN,
+    () => 1,
+    /a/,
+    new URLSearchParams(),
+    Object.create({ hidden: 1 }),
+  ]) {
     await assert.rejects(refund({ amount: 1, hidden }), { kind: "failed", message: /cannot be written as JSON/ });
   }
 });
