@@ -85,6 +85,11 @@ impl Failure {
         Self { exit, reason: None, message: Some(message.to_string()), fields: json!({}) }
     }
 
+    /// Trying again may work.
+    pub fn is_passing(&self) -> bool {
+        self.exit == Exit::UNREACHABLE
+    }
+
     pub fn message(&self) -> &str {
         self.message.as_deref().unwrap_or_default()
     }

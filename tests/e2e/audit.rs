@@ -242,3 +242,26 @@ async fn the_store_stops_growing_under_steady_load_and_still_verifies() {
         broker.admin_cli(&["audit", "verify", "--json"]).finish().await.exits(0).json()["first"].as_u64() > Some(128)
     );
 }
+
+#[tokio::test]
+async fn an_export_follows_through_an_outage_and_goes_on_after_a_line() {
+    let mut broker = Broker::start("").await;
+    let follow = broker.admin_cli(&["audit", "export", "--follow"]).start();
+    let lines = |text: String| Vec::from_iter(text.lines().filter_map(|line| line.parse::<Value>().ok()));
+    for command in ["touch before", "touch after"] {
+        broker.agent().hold(command).await;
+        eventually(command, async || lines(follow.stdout()).into_iter().find(|line| line["card"] == command)).await;
+        broker.crash_and_restart().await;
+    }
+    let followed = lines(follow.stdout());
+    assert!(followed.iter().zip(1..).all(|(line, sequence)| line["sequence"] == sequence), "{followed:#?}");
+
+    let (epoch, export) = (&followed[0]["epoch"], async |after: String| {
+        broker.admin_cli(&["audit", "export", "--after", &after]).finish().await
+    });
+    let rest = lines(export(format!("{epoch}-2")).await.exits(0).stdout);
+    assert_eq!([&rest[0]["sequence"], &rest[0]["hash"]], [&followed[2]["sequence"], &followed[2]["hash"]]);
+    for lost in [format!("{epoch}-9999"), "7-2".into()] {
+        export(lost).await.exits(65).says("does not go on");
+    }
+}

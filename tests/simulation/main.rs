@@ -137,6 +137,14 @@ fn apply_despite_faults(replica: &mut Replica, batch: &Batch, faults: &mut StdRn
     }
 }
 
+/// In these, retention erases a run while the clock is wrong, and the clock later shows that slot's time again.
+#[test]
+fn an_erased_run_is_not_repeated_when_the_clock_comes_back() {
+    for seed in [1167, 6215] {
+        assert!(simulate(seed, None).contains("slot_started"));
+    }
+}
+
 #[test]
 fn the_ledger_keeps_its_promises_through_power_cuts_full_disks_and_wrong_clocks() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..12".into());

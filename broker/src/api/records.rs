@@ -23,7 +23,7 @@ impl Api {
         if !filter.request_id.is_empty() {
             filter.request_id = input::request_id(&filter.request_id)?.to_string();
         }
-        let view = self.log.view()?;
+        let view = self.view_at(None).await?;
         let sees = Visibility::of(call, &view);
         let read = || read_records(&view.tables, &self.keys, &filter, &|event| sees.event(event));
         Ok(v1::ListRecordsResponse { partial: !sees.is_total(), ..tokio::task::block_in_place(read)? })

@@ -93,6 +93,11 @@ impl Clock {
         Millis(unseen.fold(self.now.0.saturating_sub(time.0), u64::saturating_sub))
     }
 
+    /// The earliest that it can be, if each leap that is still in doubt proves false.
+    pub fn least_wall(&self) -> WallTime {
+        WallTime(self.leaps.iter().map(|leap| leap.doubted).fold(self.wall().0, u64::saturating_sub))
+    }
+
     /// The end of a term that began at `start`, moved by the leaps since then that have proved false.
     pub fn true_end(&self, start: LogTime, end: LogTime) -> LogTime {
         self.leaps.iter().filter(|leap| start < leap.returned_before).fold(end, |end, leap| end + Millis(leap.returned))

@@ -34,6 +34,9 @@ pub struct Head {
     pub keys_replaced: Vec<(KeyId, LogTime)>,
     /// Nothing is known of slots up to here, so none of them may run.
     pub slot_horizon: WallTime,
+    /// The latest slot that ran and has been erased. Whatever the clock says, the horizon stays at or above it.
+    #[serde(default)]
+    pub last_erased_run: WallTime,
     /// When the store was last restored. Slots up to then may have run.
     #[serde(default)]
     pub restored: WallTime,
@@ -87,7 +90,8 @@ impl BeginEpoch {
         ledger.end_every_yolo()?;
         ledger.end_every_slot()?;
         ledger.suspend_every_token()?;
-        (ledger.head.slot_horizon, ledger.head.restored) = (ledger.wall(), ledger.wall());
+        ledger.head.restored = ledger.wall();
+        ledger.head.slot_horizon = ledger.wall().max(ledger.head.last_erased_run);
         Ok(())
     }
 }

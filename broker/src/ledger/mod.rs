@@ -137,7 +137,10 @@ impl Ledger<'_, '_> {
         if jump.is_correction {
             // After a restore, jobs rather wait for up to a day than run twice.
             let restored = Some(self.head.restored).filter(|restored| *restored <= self.wall() + Millis::DAY);
-            self.head.slot_horizon = self.head.slot_horizon.min(self.wall().max(restored.unwrap_or_default()));
+            self.head.slot_horizon = self
+                .head
+                .slot_horizon
+                .min(self.wall().max(restored.unwrap_or_default()).max(self.head.last_erased_run));
         }
         self.record(Event { subject: format!("{:+}s", jump.by / 1000), ..events::event(EventKind::ClockJumped) })
     }

@@ -66,12 +66,16 @@ impl Ledger<'_, '_> {
     fn erase_slot(&mut self, name: &SlotName, ended: LogTime) -> Result<(), StoreError> {
         let slot = tables::SLOTS.get_if_whole(self.tables, name)?;
         // A wrong clock made this record before the slot's time. The slot has been taken since, or ran then.
-        let is_to_come = self.is_to_come(name.scheduled);
-        if slot.is_some_and(|slot| ended < slot.until || (is_to_come && slot.started.is_some())) {
+        let is_to_come = name.scheduled > self.head.clock.least_wall();
+        let may_have_run = slot.as_ref().is_none_or(|slot| slot.started.is_some());
+        if slot.is_some_and(|slot| ended < slot.until || (is_to_come && may_have_run)) {
             return Ok(());
         }
         if !is_to_come {
             self.head.slot_horizon = self.head.slot_horizon.max(name.scheduled);
+        }
+        if !is_to_come && may_have_run {
+            self.head.last_erased_run = self.head.last_erased_run.max(name.scheduled);
         }
         tables::SLOTS.remove(self.tables, name)
     }

@@ -3,16 +3,12 @@
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -21,7 +17,8 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::Handler;
 use super::coalesce::Coalescing;
-use crate::settings::{Settings, Tls};
+use super::tls::Certificate;
+use crate::settings::Settings;
 
 const HANDSHAKE_MAX: Duration = Duration::from_secs(10);
 const DRAIN_MAX: Duration = Duration::from_secs(5);
@@ -29,7 +26,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// Each waiting caller holds a stream, and a fleet behind a proxy shares one connection.
 const STREAMS_MAX: u32 = 20_000;
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
@@ -45,13 +42,13 @@ pub enum ListenError {
 
 pub struct Listener {
     socket: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Certificate>,
     url: String,
 }
 
 impl Listener {
     pub async fn bind(settings: &Settings) -> Result<Self, ListenError> {
-        let tls = settings.tls.as_ref().map(acceptor).transpose()?;
+        let tls = settings.tls.as_ref().map(Certificate::load).transpose()?;
         if tls.is_none() && !settings.listen.ip().is_loopback() && !settings.allow_plaintext {
             return Err(ListenError::Plaintext(settings.listen));
         }
@@ -69,7 +66,7 @@ impl Listener {
     }
 
     /// Once `stopping` is cancelled, lets the calls in progress finish and returns.
-    pub async fn serve(self, handler: Handler, stopping: CancellationToken) {
+    pub async fn serve(mut self, handler: Handler, stopping: CancellationToken) {
         let connections = GracefulShutdown::new();
         while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
             match accepted {
@@ -78,8 +75,8 @@ impl Listener {
                         break;
                     };
                     let evicted = connection.evicted.clone();
-                    let serving =
-                        connect(stream, self.tls.clone(), handler.for_connection(connection), connections.watcher());
+                    let tls = self.tls.as_mut().map(Certificate::acceptor);
+                    let serving = connect(stream, tls, handler.for_connection(connection), connections.watcher());
                     tokio::spawn(evicted.run_until_cancelled_owned(async {
                         serving.await.inspect_err(|error| tracing::debug!("a connection ended: {error}"))
                     }));
@@ -141,18 +138,4 @@ async fn speak_http(
     http.http1().timer(TokioTimer::new());
     http.http2().timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(STREAMS_MAX);
     watcher.watch(http.serve_connection(TokioIo::new(Coalescing::new(stream)), handler)).await
-}
-
-fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ListenError> {
-    let blame = |file: &Path, cause: Failure| ListenError::Tls(file.to_owned(), cause);
-    let chain = CertificateDer::pem_file_iter(&tls.cert_file).and_then(Iterator::collect);
-    let chain = chain.map_err(|error| blame(&tls.cert_file, error.into()))?;
-    let key = PrivateKeyDer::from_pem_file(&tls.key_file).map_err(|error| blame(&tls.key_file, error.into()))?;
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere with a C compiler")]
-    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
-    let mut config = config.map_err(|error| blame(&tls.cert_file, error.into()))?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
 }

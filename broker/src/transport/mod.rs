@@ -10,6 +10,7 @@ mod replies;
 mod router;
 mod services;
 mod spans;
+mod tls;
 
 pub use self::handler::{Guard, Handler};
 pub use self::listener::{ListenError, Listener, in_process};

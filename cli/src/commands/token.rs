@@ -6,7 +6,7 @@ use countersign_client::{Word, rpc};
 use super::one_of;
 use crate::global::{reached, time_to_settle};
 use crate::output::{json, text};
-use crate::{Global, Outcome};
+use crate::{Exit, Failure, Global, Outcome};
 
 #[derive(clap::Subcommand)]
 pub enum Token {
@@ -28,7 +28,10 @@ pub enum Token {
     /// End one token by its id, or all of a name's
     Revoke { id_or_name: String },
     /// Put back into use tokens that a restore suspended
-    Confirm { id_or_name: String },
+    Confirm {
+        #[arg(required = true, value_name = "ID_OR_NAME")]
+        ids_or_names: Vec<String>,
+    },
 }
 
 impl Token {
@@ -51,10 +54,18 @@ impl Token {
             Self::Revoke { id_or_name } => {
                 rpc!(client, admin.revoke_token, v1::RevokeTokenRequest { id_or_name }, time_to_settle()).await?.tokens
             }
-            Self::Confirm { id_or_name } => {
-                rpc!(client, admin.confirm_token, v1::ConfirmTokenRequest { id_or_name }, time_to_settle())
-                    .await?
-                    .tokens
+            Self::Confirm { ids_or_names } => {
+                let (known, mut tokens) = (client.tokens(v1::ListTokensRequest::default()).await?, Vec::new());
+                let is_known = |word: &&String| known.iter().any(|token| [&token.id, &token.name].contains(word));
+                if let Some(unknown) = ids_or_names.iter().find(|word| !is_known(word)) {
+                    let message = format!("no token has the id or name {unknown:?}, so none was confirmed");
+                    return Err(Failure::new(Exit::BAD_INPUT, message));
+                }
+                for id_or_name in ids_or_names {
+                    let confirm = v1::ConfirmTokenRequest { id_or_name };
+                    tokens.extend(rpc!(client, admin.confirm_token, confirm, time_to_settle()).await?.tokens);
+                }
+                tokens
             }
         };
         let rows = tokens.iter().map(|token| {

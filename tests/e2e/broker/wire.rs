@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use countersign_client::v1::Scope;
-use countersign_tests::{Broker, Calls, Port, Run, Setup, countersign, soon};
+use countersign_tests::{Broker, Calls, Port, Run, Setup, countersign, eventually, soon};
 use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -141,6 +141,21 @@ async fn tls_serves_both_protocols_and_a_client_trusts_only_what_it_is_told_to()
     let mut distrustful = broker.cli(&["run", "--", "ls"]);
     distrustful.env("COUNTERSIGN_CA_FILE", stranger.file("server.pem")).finish().await.exits(69).says("certificate");
     broker.cli(&["run", "--", "ls"]).finish().await.exits(69).says("COUNTERSIGN_CA_FILE");
+
+    let is_served = async |authority: &Certificates| {
+        let mut call = curl(&broker, "none", "/healthz");
+        call.arg("--cacert").arg(authority.file("server.pem")).finish().await.stderr == "200"
+    };
+    let earlier = Certificates::new();
+    std::fs::copy(&cert, earlier.file("server.pem")).unwrap();
+    std::fs::copy(stranger.file("server.pem"), &cert).unwrap();
+    eventually("a word on the half that is replaced", async || {
+        assert!(is_served(&earlier).await);
+        broker.logs().contains("stays in use").then_some(())
+    })
+    .await;
+    std::fs::copy(stranger.file("server.key"), &key).unwrap();
+    eventually("the new certificate", async || is_served(&stranger).await.then_some(())).await;
 }
 
 #[tokio::test]

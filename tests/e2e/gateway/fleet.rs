@@ -59,7 +59,7 @@ async fn a_gateway_waits_for_its_suspended_token_to_be_confirmed() {
     older.says("countersign token confirm").await;
     newer.says("countersign token confirm").await;
 
-    for args in [&["token", "confirm", "chat"][..], &["token", "confirm", "local"], &["unfreeze"]] {
+    for args in [&["token", "confirm", "chat", "local"][..], &["unfreeze"]] {
         stage.broker.admin_cli(args).finish().await.exits(0);
     }
     newer.says("the gateway is running").await;

@@ -67,6 +67,16 @@ async fn a_new_broker_is_healthy_and_each_fault_comes_with_its_fix() {
 }
 
 #[tokio::test]
+async fn it_warns_of_a_token_that_expires_soon_until_it_has_a_successor() {
+    let broker = Broker::start("").await;
+    for (lifetime, expected) in [("3d", &[("tokens warning", "of deploy expires")][..]), ("90d", &[])] {
+        let create = ["token", "create", "deploy", "--role", "agent", "--lifetime", lifetime];
+        broker.admin_cli(&create).finish().await.exits(0);
+        assert_finds(complaints(&mut doctor(&broker)).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn with_no_home_it_says_how_to_begin_and_creates_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let mut doctor = countersign(&folder.path().join("home"));

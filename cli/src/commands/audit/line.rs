@@ -66,6 +66,7 @@ fn channel(event: &Event) -> &str {
 }
 
 /// Turns entries into lines, and repeats a request's card and votes on each line until it ends.
+#[derive(Default)]
 pub struct Lines {
     range: String,
     open: HashMap<String, Story>,
@@ -78,8 +79,8 @@ struct Story {
 }
 
 impl Lines {
-    pub fn new(first: u64, last: u64) -> Self {
-        Self { range: format!("{first}..{last}"), open: HashMap::new() }
+    pub fn covering(self, first: u64, last: u64) -> Self {
+        Self { range: format!("{first}..{last}"), ..self }
     }
 
     pub fn next(&mut self, entry: &Entry) -> Line {

@@ -106,7 +106,7 @@ fn check_export(file: &Path, kept: Option<Head>) -> io::Result<Check> {
         .ok_or_else(|| io::Error::other("it does not begin with an event as `audit export` writes one, in UTF-8"))?;
 
     let (mut check, mut lines) =
-        (Check { chain: Chain::new(first, last, None, kept), fault: None }, Lines::new(first, last));
+        (Check { chain: Chain::new(first, last, None, kept), fault: None }, Lines::default().covering(first, last));
     for line in std::iter::once(Ok(opening)).chain(found) {
         let (line, place) = (line?, check.chain.next);
         let record =
