@@ -91,7 +91,7 @@ pub fn row(request: &v1::Request) -> Markup {
                     @let rules = rule_names(request);
                     @if !rules.is_empty() { " · " bdi { (rules) } }
                 }
-                span.when.pending[request.state() == State::Pending] { (time(request.create_time)) }
+                span.when.waiting[request.state() == State::Pending] { (time(request.create_time)) }
             }
         }
     }
