@@ -6,6 +6,35 @@ image: {repository: countersign, tag: "", digest: ""}
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# On every object and pod of the chart. They are never part of a selector.
+commonLabels: {}
+# On every pod. broker, gateway, cron, nats and backup each add their own, which win.
+podLabels: {}
+podAnnotations: {}
+# For every pod whose own section leaves the value empty.
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+# These take the place of `spread`. One without a labelSelector counts the pods of its own kind.
+topologySpreadConstraints: []
+
+# More objects for the release. A map is installed as it is, and a string is rendered as a template first.
+extraObjects: []
+
+# The brokers' Service. Callers from outside the cluster must also be in networkPolicy.clients.
+service:
+  # ClusterIP, NodePort or LoadBalancer.
+  type: ClusterIP
+  annotations: {}
+  labels: {}
+  # For NodePort and LoadBalancer. With 0, Kubernetes picks the port.
+  nodePort: 0
+  externalTrafficPolicy: ""
+  # For LoadBalancer.
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+
 # Where each secret is. An empty name is the Secret NAME. A pod is given only the keys that it needs.
 secrets:
   key: {name: "", key: key}
@@ -35,6 +64,29 @@ serviceAccountTokens:
   # An https URL that needs no credential. If empty, the keys come from this cluster's API server.
   jwksUrl: ""
 
+# Lets people sign on through an OpenID Connect provider; see docs/sign-on.md. It needs broker.publicUrl or the Ingress.
+# The provider's redirect URI is that address with /signon/callback added.
+oidc:
+  enabled: false
+  issuer: ""
+  clientId: ""
+  # An existing Secret. With no name, the broker is a public client.
+  clientSecret: {name: "", key: client-secret}
+  # An existing ConfigMap or Secret, if a private authority signed the provider's certificate.
+  ca: {kind: ConfigMap, name: "", key: ca.crt}
+  # Further scopes to ask for.
+  scopes: []
+  # Empty if the provider sends no groups.
+  groupsClaim: groups
+  emailVerifiedClaim: email_verified
+  # How long a sign-on lasts.
+  lifetime: 12h
+  adminGroups: []
+  auditorGroups: []
+
+# Trusted issuers of CI tokens, such as GitHub Actions. Each is {issuer, audience}, and may have `site` and `jwksUrl`.
+issuers: []
+
 # Turn it off only where a mesh encrypts the traffic.
 tls:
   enabled: true
@@ -42,6 +94,8 @@ tls:
   secretName: ""
   # With cert-manager, the issuer that fills this Secret and that of NATS. It must provide ca.crt.
   issuerRef: {}
+  # More names for cert-manager to put in the brokers' certificate, such as that of a load balancer.
+  extraDnsNames: []
 
 broker:
   replicas: 3
@@ -61,11 +115,17 @@ broker:
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1Gi}
-  # Such as OTEL_EXPORTER_OTLP_ENDPOINT.
+  # Such as OTEL_EXPORTER_OTLP_ENDPOINT. A container gets both `env` and `extraEnv`.
   env: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
   priorityClassName: ""
 
 gateway:
@@ -75,13 +135,21 @@ gateway:
   settings: ""
   # A Secret whose keys are variables such as COUNTERSIGN_SLACK_BOT_TOKEN.
   secretName: ""
+  # It takes the same keys as the brokers' `service`.
+  service: {type: ClusterIP, annotations: {}}
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 256Mi}
   env: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
   priorityClassName: ""
 
 cron:
@@ -102,9 +170,15 @@ cron:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}
   env: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
   priorityClassName: ""
 
 nats:
@@ -129,9 +203,45 @@ nats:
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1Gi}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+
+# A CronJob that runs `countersign backup` with secrets.adminToken.
+backup:
+  enabled: false
+  schedule: "17 2 * * *"
+  timeZone: Etc/UTC
+  suspend: false
+  # How many backups stay. Older ones are deleted only after a new one is whole.
+  keep: 14
+  # A Job fails after this long, counting its retries.
+  activeDeadlineSeconds: 3600
+  backoffLimit: 3
+  # The Dockerfile's target `runner`, since the job needs a shell.
+  image: {repository: countersign-runner, tag: "", digest: ""}
+  # If empty, the chart makes the claim NAME-backup from `storage`, and leaves it when the release is uninstalled.
+  existingClaim: ""
+  # It needs room for one more backup than `keep`.
+  storage: {size: 20Gi, className: ""}
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
   priorityClassName: ""
 
 # Whether two pods of one kind may share a node when there is no other: ScheduleAnyway or DoNotSchedule.
@@ -143,7 +253,9 @@ networkPolicy:
   clients:
     - namespaceSelector:
         matchLabels: {countersign-client: "true"}
-  # Egress rules for the brokers beyond DNS, NATS and the token issuer, such as to a telemetry collector.
+  # Where `oidc` and `issuers` are, such as an ipBlock. If empty, the brokers may reach their ports at any address.
+  signOnPeers: []
+  # Egress rules for the brokers beyond DNS, NATS, sign-on and the token issuer, such as to a telemetry collector.
   brokerEgress: []
 
 ingress:

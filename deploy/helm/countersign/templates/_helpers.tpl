@@ -32,6 +32,11 @@
 {{- range until 3 }}{{ if . }} {{ end }}{{ include "countersign.name" $ }}-nats-{{ . }}.{{ include "countersign.natsDomain" $ }}{{ end -}}
 {{- end }}
 
+{{/* A TOML string, or an array of them. `quote` writes escapes that TOML lacks, and JSON leaves two controls bare. */}}
+{{- define "countersign.toml" -}}
+{{- toJson . | replace "\u007f" `\u007f` | replace "\u0085" `\u0085` -}}
+{{- end }}
+
 {{/* The rest take a list: the root context, then their arguments. */}}
 
 {{/* component */}}
@@ -41,19 +46,73 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* Maps of strings, and no root context. The last to have a key wins, even with an empty string. */}}
+{{- define "countersign.overlay" -}}
+{{- $all := dict }}
+{{- range . }}{{ range $key, $value := . }}{{ $_ := set $all $key $value }}{{ end }}{{ end }}
+{{- toJson $all }}
+{{- end }}
+
 {{/* component */}}
-{{- define "countersign.labels" -}}
+{{- define "countersign.ownLabels" -}}
 {{ include "countersign.selector" . }}
 app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
-{{/* component, suffix of the name */}}
+{{/* component, suffix of the name, then any maps of further labels */}}
 {{- define "countersign.metadata" -}}
-name: {{ include "countersign.name" (first .) }}{{ last . }}
-namespace: {{ (first .).Release.Namespace | quote }}
+{{- $root := first . }}{{ $own := include "countersign.ownLabels" (slice . 0 2) | fromYaml -}}
+name: {{ include "countersign.name" $root }}{{ index . 2 }}
+namespace: {{ $root.Release.Namespace | quote }}
 labels:
-  {{- include "countersign.labels" (initial .) | nindent 2 }}
+  {{- include "countersign.overlay" (concat (list $root.Values.commonLabels $own) (slice . 3)) | nindent 2 }}
+{{- end }}
+
+{{/* component, its values, then any maps of the chart's own annotations */}}
+{{- define "countersign.podMetadata" -}}
+{{- $all := (first .).Values }}{{ $values := index . 2 }}
+{{- /* NATS goes without the version, so that a new Countersign does not restart it. */}}
+{{- $own := include (ternary "countersign.selector" "countersign.ownLabels" (eq (index . 1) "nats")) (slice . 0 2) | fromYaml -}}
+labels:
+  {{- include "countersign.overlay" (list $all.commonLabels $all.podLabels $values.podLabels $own) | nindent 2 }}
+annotations:
+  {{- include "countersign.overlay" (concat (list $all.podAnnotations $values.podAnnotations) (slice . 3)) | nindent 2 }}
+{{- end }}
+
+{{/* An indentation and lists, and no root context. Continues a YAML list with their items. */}}
+{{- define "countersign.items" -}}
+{{- range rest . }}{{ range . }}
+{{- printf "- %s" (toJson .) | nindent (first $) }}
+{{- end }}{{ end }}
+{{- end }}
+
+{{/* component, suffix of the name, the Service's values, port */}}
+{{- define "countersign.service" -}}
+{{- $values := index . 3 | default dict }}{{ $type := $values.type | default "ClusterIP" }}
+{{- $spec := dict }}{{ $outside := list "NodePort" "LoadBalancer" }}{{ $balanced := list "LoadBalancer" }}
+{{- range $key, $types := dict "nodePort" $outside "externalTrafficPolicy" $outside "loadBalancerClass" $balanced "loadBalancerSourceRanges" $balanced }}
+{{- with get $values $key }}
+{{- if not (has $type $types) }}{{ fail (printf "a Service's %s needs the type %s" $key (join " or " $types)) }}{{ end }}
+{{- $_ := set $spec $key . }}
+{{- end }}
+{{- end -}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "countersign.metadata" (append (slice . 0 3) $values.labels) | nindent 2 }}
+  {{- with $values.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  type: {{ $type }}
+  {{- range $key, $value := omit $spec "nodePort" }}
+  {{ $key }}: {{ toJson $value }}
+  {{- end }}
+  selector:
+    {{- include "countersign.selector" (slice . 0 2) | nindent 4 }}
+  ports:
+    - {{ merge (last .) (pick $spec "nodePort") | toJson }}
 {{- end }}
 
 {{/* image */}}
@@ -82,28 +141,29 @@ securityContext:
   fsGroup: 65532
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
-{{- range $key, $value := merge (pick $values "nodeSelector" "tolerations" "priorityClassName") (pick $root.Values "imagePullSecrets") }}
-{{- if $value }}
-{{ $key }}: {{ toJson $value }}
+{{- range $key := list "affinity" "nodeSelector" "tolerations" "priorityClassName" "imagePullSecrets" }}
+{{- with get $values $key | default (get $root.Values $key) }}
+{{ $key }}: {{ toJson . }}
 {{- end }}
 {{- end }}
 {{- end }}
 
 {{/* component */}}
 {{- define "countersign.spread" -}}
+{{- $all := (first .).Values }}{{ $selector := dict "matchLabels" (include "countersign.selector" . | fromYaml) -}}
 topologySpreadConstraints:
+{{- range (get $all (last .)).topologySpreadConstraints | default $all.topologySpreadConstraints }}
+  - {{ set (deepCopy .) "labelSelector" (.labelSelector | default $selector) | toJson }}
+{{- else }}
   - topologyKey: kubernetes.io/hostname
     maxSkew: 1
-    whenUnsatisfiable: {{ (first .).Values.spread }}
-    labelSelector:
-      matchLabels:
-        {{- include "countersign.selector" . | nindent 8 }}
+    whenUnsatisfiable: {{ $all.spread }}
+    labelSelector: {{ toJson $selector }}
   - topologyKey: topology.kubernetes.io/zone
     maxSkew: 1
     whenUnsatisfiable: ScheduleAnyway
-    labelSelector:
-      matchLabels:
-        {{- include "countersign.selector" . | nindent 8 }}
+    labelSelector: {{ toJson $selector }}
+{{- end }}
 {{- end }}
 
 {{/* component */}}
@@ -179,7 +239,7 @@ volumeClaimTemplates:
 {{- end }}
 {{- end -}}
 [nats]
-url = {{ join "," $urls | quote }}
+url = {{ join "," $urls | include "countersign.toml" }}
 {{- if eq $nats.auth "credentials" }}
 credentials_file = "/run/secrets/countersign/nats"
 {{- else }}

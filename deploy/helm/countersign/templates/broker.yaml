@@ -15,15 +15,8 @@ metadata:
 data:
   countersign.toml: {{ toYaml $settings | indent 2 | trim }}
 ---
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "countersign.metadata" (list . "broker" "") | nindent 2 }}
-spec:
-  selector:
-    {{- include "countersign.selector" $broker | nindent 4 }}
-  ports:
-    - {name: api, port: 7744, targetPort: api, appProtocol: {{ ternary "https" "kubernetes.io/h2c" .Values.tls.enabled }}}
+{{- $port := dict "name" "api" "port" 7744 "targetPort" "api" "appProtocol" (ternary "https" "kubernetes.io/h2c" .Values.tls.enabled) }}
+{{ include "countersign.service" (list . "broker" "" .Values.service $port) }}
 ---
 apiVersion: v1
 kind: Service
@@ -51,10 +44,7 @@ spec:
       {{- include "countersign.selector" $broker | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "countersign.labels" $broker | nindent 8 }}
-      annotations:
-        {{- merge (dict "checksum/settings" (sha256sum $settings)) .Values.broker.podAnnotations | toYaml | nindent 8 }}
+      {{- include "countersign.podMetadata" (list . "broker" .Values.broker (dict "checksum/settings" (sha256sum $settings))) | nindent 6 }}
     spec:
       {{- include "countersign.pod" (list . .Values.broker) | nindent 6 }}
       {{- include "countersign.spread" $broker | nindent 6 }}
@@ -65,9 +55,7 @@ spec:
           env:
             - {name: COUNTERSIGN_HOME, value: /var/lib/countersign}
             - {name: COUNTERSIGN_CONFIG, value: /etc/countersign/countersign.toml}
-            {{- range .Values.broker.env }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "countersign.items" (list 12 .Values.broker.env .Values.broker.extraEnv) }}
           ports:
             - {name: api, containerPort: 7744}
           # A broker answers nothing until it has joined and caught up.
@@ -90,6 +78,7 @@ spec:
             - {name: data, mountPath: /var/lib/countersign}
             - {name: settings, mountPath: /etc/countersign, readOnly: true}
             - {name: secrets, mountPath: /run/secrets/countersign, readOnly: true}
+            {{- include "countersign.items" (list 12 .Values.broker.extraVolumeMounts) }}
       volumes:
         - name: settings
           projected:
@@ -113,6 +102,23 @@ spec:
                   name: kube-root-ca.crt
                   items: [{key: ca.crt, path: kubernetes-ca.crt}]
               {{- end }}
+              {{- if (.Values.oidc).enabled }}
+              {{- with .Values.oidc.clientSecret }}
+              {{- if .name }}
+              - secret:
+                  name: {{ quote .name }}
+                  items: [{key: {{ quote .key }}, path: oidc-client-secret}]
+              {{- end }}
+              {{- end }}
+              {{- with .Values.oidc.ca }}
+              {{- if .name }}
+              - {{ ternary "secret" "configMap" (eq .kind "Secret") }}:
+                  name: {{ quote .name }}
+                  items: [{key: {{ quote .key }}, path: oidc-ca.crt}]
+              {{- end }}
+              {{- end }}
+              {{- end }}
+        {{- include "countersign.items" (list 8 .Values.broker.extraVolumes) }}
   {{- include "countersign.claim" (list . .Values.broker.storage) | nindent 2 }}
 ---
 {{ include "countersign.disruptionBudget" $broker }}

@@ -7,7 +7,7 @@ metadata:
 spec:
   secretName: {{ include "countersign.tlsSecret" $ | quote }}
   issuerRef: {{ toJson . }}
-  dnsNames: [{{ include "countersign.host" $ | quote }}, localhost]
+  dnsNames: {{ concat (list (include "countersign.host" $) "localhost") ($.Values.tls.extraDnsNames | default list) | toJson }}
   usages: [digital signature, key encipherment, server auth]
 {{- end }}
 {{- if and $.Values.nats.tls.enabled (not $.Values.nats.urls) }}

@@ -21,9 +21,7 @@ spec:
       {{- include "countersign.selector" $cron | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "countersign.labels" $cron | nindent 8 }}
-      annotations: {{ toJson .Values.cron.podAnnotations }}
+      {{- include "countersign.podMetadata" (list . "cron" .Values.cron) | nindent 6 }}
     spec:
       {{- include "countersign.pod" (list . .Values.cron) | nindent 6 }}
       {{- include "countersign.spread" $cron | nindent 6 }}
@@ -36,18 +34,14 @@ spec:
           env:
             {{- include "countersign.callerEnv" (list .) | nindent 12 }}
             - {name: COUNTERSIGN_SITE, value: {{ .Values.cron.site | default .Release.Namespace | quote }}}
-            {{- range .Values.cron.env }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "countersign.items" (list 12 .Values.cron.env .Values.cron.extraEnv) }}
           resources: {{ toJson .Values.cron.resources }}
           volumeMounts:
             - {name: jobs, mountPath: /etc/countersign, readOnly: true}
             - {name: secrets, mountPath: /run/secrets/countersign, readOnly: true}
             - {name: home, mountPath: /home/countersign}
             - {name: tmp, mountPath: /tmp}
-            {{- range .Values.cron.volumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "countersign.items" (list 12 .Values.cron.volumeMounts .Values.cron.extraVolumeMounts) }}
       volumes:
         - name: jobs
           configMap: {name: {{ include "countersign.name" . }}-cron}
@@ -58,9 +52,7 @@ spec:
               {{- include "countersign.callerSecrets" (list . "cronToken") | nindent 14 }}
         - {name: home, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
-        {{- range .Values.cron.volumes }}
-        - {{ toJson . }}
-        {{- end }}
+        {{- include "countersign.items" (list 8 .Values.cron.volumes .Values.cron.extraVolumes) }}
 ---
 {{ include "countersign.disruptionBudget" $cron }}
 {{- end }}

@@ -9,15 +9,7 @@ metadata:
 data:
   gateway.toml: {{ toYaml $settings | indent 2 | trim }}
 ---
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "countersign.metadata" (list . "gateway" "-gateway") | nindent 2 }}
-spec:
-  selector:
-    {{- include "countersign.selector" $gateway | nindent 4 }}
-  ports:
-    - {name: http, port: 7745, targetPort: http}
+{{ include "countersign.service" (list . "gateway" "-gateway" .Values.gateway.service (dict "name" "http" "port" 7745 "targetPort" "http")) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -30,10 +22,7 @@ spec:
       {{- include "countersign.selector" $gateway | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "countersign.labels" $gateway | nindent 8 }}
-      annotations:
-        {{- merge (dict "checksum/settings" (sha256sum $settings)) .Values.gateway.podAnnotations | toYaml | nindent 8 }}
+      {{- include "countersign.podMetadata" (list . "gateway" .Values.gateway (dict "checksum/settings" (sha256sum $settings))) | nindent 6 }}
     spec:
       {{- include "countersign.pod" (list . .Values.gateway) | nindent 6 }}
       {{- include "countersign.spread" $gateway | nindent 6 }}
@@ -43,9 +32,7 @@ spec:
           command: [countersign, gateway, --json, --config, /etc/countersign/gateway.toml]
           env:
             {{- include "countersign.callerEnv" (list .) | nindent 12 }}
-            {{- range .Values.gateway.env }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "countersign.items" (list 12 .Values.gateway.env .Values.gateway.extraEnv) }}
           {{- with .Values.gateway.secretName }}
           envFrom:
             - secretRef: {name: {{ quote . }}}
@@ -66,6 +53,7 @@ spec:
           volumeMounts:
             - {name: settings, mountPath: /etc/countersign, readOnly: true}
             - {name: secrets, mountPath: /run/secrets/countersign, readOnly: true}
+            {{- include "countersign.items" (list 12 .Values.gateway.extraVolumeMounts) }}
       volumes:
         - name: settings
           configMap: {name: {{ include "countersign.name" . }}-gateway}
@@ -75,6 +63,7 @@ spec:
             sources:
               {{- include "countersign.callerSecrets" (list . "gatewayToken") | nindent 14 }}
               {{- include "countersign.natsSecrets" (list . "natsWorker") | nindent 14 }}
+        {{- include "countersign.items" (list 8 .Values.gateway.extraVolumes) }}
 ---
 {{ include "countersign.disruptionBudget" $gateway }}
 {{- end }}

@@ -1,10 +1,9 @@
-{{- $labels := "" }}
-{{- with .Values.monitoring.labels }}{{ $labels = toYaml . | nindent 4 }}{{ end }}
+{{- $labels := .Values.monitoring.labels }}
 {{- if .Values.monitoring.serviceMonitor }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "countersign.metadata" (list . "broker" "") | nindent 2 }}{{ $labels }}
+  {{- include "countersign.metadata" (list . "broker" "" $labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -28,7 +27,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "countersign.metadata" (list . "broker" "") | nindent 2 }}{{ $labels }}
+  {{- include "countersign.metadata" (list . "broker" "" $labels) | nindent 2 }}
 spec:
   {{- .Files.Get "monitoring/alerts.yaml" | replace `job="countersign"` (printf `job="countersign", namespace=%q` .Release.Namespace) | nindent 2 }}
 {{- end }}
@@ -37,8 +36,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "countersign.metadata" (list . "broker" "-dashboard") | nindent 2 }}{{ $labels }}
-    grafana_dashboard: "1"
+  {{- include "countersign.metadata" (list . "broker" "-dashboard" $labels (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   countersign.json: {{ .Files.Get "monitoring/dashboard.json" | toJson }}
 {{- end }}

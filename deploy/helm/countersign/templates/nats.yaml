@@ -40,11 +40,7 @@ spec:
       {{- include "countersign.selector" $nats | nindent 6 }}
   template:
     metadata:
-      # Without the version, so that a new Countersign does not restart NATS.
-      labels:
-        {{- include "countersign.selector" $nats | nindent 8 }}
-      annotations:
-        {{- merge (dict "checksum/settings" (toJson $files | sha256sum)) .Values.nats.podAnnotations | toYaml | nindent 8 }}
+      {{- include "countersign.podMetadata" (list . "nats" .Values.nats (dict "checksum/settings" (toJson $files | sha256sum))) | nindent 6 }}
     spec:
       {{- include "countersign.pod" (list . .Values.nats) | nindent 6 }}
       {{- include "countersign.spread" $nats | nindent 6 }}
@@ -57,6 +53,7 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            {{- include "countersign.items" (list 12 .Values.nats.extraEnv) }}
           ports:
             - {name: client, containerPort: 4222}
             - {name: route, containerPort: 6222}
@@ -84,6 +81,7 @@ spec:
             - {name: data, mountPath: /var/lib/nats}
             - {name: settings, mountPath: /etc/nats, readOnly: true}
             - {name: secrets, mountPath: /run/secrets/nats, readOnly: true}
+            {{- include "countersign.items" (list 12 .Values.nats.extraVolumeMounts) }}
       volumes:
         - name: settings
           configMap: {name: {{ $name }}-nats}
@@ -97,6 +95,7 @@ spec:
               {{- if .Values.nats.tls.enabled }}
               - secret: {name: {{ include "countersign.natsTlsSecret" . | quote }}}
               {{- end }}
+        {{- include "countersign.items" (list 8 .Values.nats.extraVolumes) }}
   {{- include "countersign.claim" (list . .Values.nats.storage) | nindent 2 }}
 ---
 {{ include "countersign.disruptionBudget" $nats }}

@@ -25,6 +25,9 @@ spec:
         {{- range list "gateway" "cron" "policy" }}
         {{- include "countersign.peer" (list $ .) | nindent 8 }}
         {{- end }}
+        {{- if (.Values.backup).enabled }}
+        {{- include "countersign.peer" (list . "backup") | nindent 8 }}
+        {{- end }}
         {{- range .Values.networkPolicy.clients }}
         - {{ toJson . }}
         {{- end }}
@@ -41,6 +44,21 @@ spec:
     # No selector can name the API server, and the rule sees its own port, not the Service's.
     - ports: [{port: 443}, {port: 6443}, {port: 8443}]
     {{- end }}
+    {{- $urls := list }}
+    {{- if (.Values.oidc).enabled }}{{ $urls = list .Values.oidc.issuer }}{{ end }}
+    {{- range .Values.issuers }}{{ $urls = append $urls (.jwksUrl | default .issuer) }}{{ end }}
+    {{- if $urls }}
+    {{- $ports := list "443" }}
+    {{- range $urls }}{{ $ports = append $ports (regexFind ":[0-9]+$" (urlParse .).host | trimPrefix ":") }}{{ end }}
+    # Sign-on. No rule can name a host, and discovery may lead to another one.
+    - ports:
+        {{- range $ports | compact | uniq }}
+        - {port: {{ atoi . }}}
+        {{- end }}
+      {{- with .Values.networkPolicy.signOnPeers }}
+      to: {{ toJson . }}
+      {{- end }}
+    {{- end }}
     {{- range .Values.networkPolicy.brokerEgress }}
     - {{ toJson . }}
     {{- end }}
@@ -52,6 +70,16 @@ spec:
     - ports: [{port: 7744}]
       to:
         {{- include "countersign.peer" (list . "broker") | nindent 8 }}
+{{- if (.Values.backup).enabled }}
+---
+{{ include "countersign.networkPolicy" (list . "backup") }}
+  policyTypes: [Ingress, Egress]
+  egress:
+    {{ $dns }}
+    - ports: [{port: 7744}]
+      to:
+        {{- include "countersign.peer" (list . "broker") | nindent 8 }}
+{{- end }}
 {{- if not .Values.nats.urls }}
 ---
 {{ include "countersign.networkPolicy" (list . "nats") }}

@@ -23,11 +23,12 @@ spec:
         onExitCodes: {containerName: validate, operator: In, values: [78]}
   template:
     metadata:
-      labels:
-        {{- include "countersign.labels" (list . "policy") | nindent 8 }}
-      annotations: {{ toJson .Values.broker.podAnnotations }}
+      {{- include "countersign.podMetadata" (list . "policy" .Values.broker) | nindent 6 }}
     spec:
-      {{- include "countersign.pod" (list . .Values.broker) | nindent 6 }}
+      {{- /* It goes where the brokers may. A rule that keeps them apart could leave it no node. */}}
+      {{- $affinity := pick (.Values.broker.affinity | default .Values.affinity | default dict) "nodeAffinity" }}
+      {{- $root := dict "Release" .Release "Values" (omit .Values "affinity") }}
+      {{- include "countersign.pod" (list $root (set (deepCopy .Values.broker) "affinity" $affinity)) | nindent 6 }}
       restartPolicy: Never
       initContainers:
         - name: validate
