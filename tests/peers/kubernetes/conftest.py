@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import socket
 import subprocess
 import time
@@ -16,7 +17,8 @@ import yaml
 REPOSITORY = Path(__file__).resolve().parents[3]
 DEPLOY = REPOSITORY / "deploy"
 CHART = DEPLOY / "helm/countersign"
-PATH = f"{REPOSITORY / 'target/debug'}:{os.environ['PATH']}"
+BINARY_FOLDER = os.environ.get("BINARY_FOLDER") or REPOSITORY / "target/debug"
+PATH = f"{BINARY_FOLDER}:{os.environ['PATH']}"
 ISSUER = "https://kubernetes.default.svc.cluster.local"
 PATIENCE = 180
 
@@ -58,6 +60,15 @@ class Machine:
         process.log = log
         self.processes.append(process)
         return process
+
+    def runner_path(self):
+        """A PATH with what the runner image has: BusyBox and countersign."""
+        folder = self.folder / "busybox"
+        if not folder.exists():
+            folder.mkdir()
+            for applet in self.run("busybox", "--list").stdout.split():
+                (folder / applet).symlink_to(shutil.which("busybox"))
+        return f"{folder}:{BINARY_FOLDER}"
 
     def close(self):
         for process in reversed(self.processes):
@@ -139,8 +150,8 @@ class Kubernetes(Machine):
         """Installs or upgrades. Helm would wait for ever for its hook, so that is created here."""
         files = [f"--values={namespace}/values.yaml"]
         for number, each in enumerate(values):
-            (self.folder / f"values-{number}.json").write_text(json.dumps(each))
-            files.append(f"--values=values-{number}.json")
+            (self.folder / f"values-{number}.yaml").write_text(yaml.safe_dump(each))
+            files.append(f"--values=values-{number}.yaml")
         helm = ["helm", "--namespace", namespace]
         installed = self.run(*helm, "upgrade", "--install", "--no-hooks", "countersign", CHART, *files)
         assert installed.stderr == ""
@@ -153,10 +164,9 @@ class Kubernetes(Machine):
         return self.kubectl(namespace, "create", "token", account, *options).strip()
 
     def start_workload(self, namespace, workload, pod, service=None, init=False):
-        spec = self.get(namespace, workload)["spec"]["template"]["spec"]
-        return self.start_pod(namespace, pod, spec, service, init)
+        return self.start_pod(namespace, pod, template(self.get(namespace, workload))["spec"], service, init)
 
-    def start_pod(self, namespace, pod, spec, service=None, init=False):
+    def start_pod(self, namespace, pod, spec, service=None, init=False, env=None):
         """`service` is the name that others reach it by."""
         (container,) = spec["initContainers" if init else "containers"]
         root, mounts = self.folder / "pods" / namespace / pod, container["volumeMounts"]
@@ -178,7 +188,7 @@ class Kubernetes(Machine):
                 for name, text in self.files(namespace, spec, source).items():
                     (folder / name).write_text(local(text))
 
-        env = {}
+        env = dict(env or {})
         for source in container.get("envFrom", []):
             env |= self.files(namespace, spec, {"secret": source["secretRef"]})
         for variable in container.get("env", []):
@@ -211,6 +221,10 @@ def kubernetes(tmp_path_factory):
         yield kubernetes
     finally:
         kubernetes.close()
+
+
+def template(workload):
+    return workload["spec"].get("jobTemplate", workload)["spec"]["template"]
 
 
 def example_values():

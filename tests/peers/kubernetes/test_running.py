@@ -2,19 +2,24 @@
 
 import base64
 import json
+import os
 import re
+import shutil
 import socket
 import ssl
 import threading
+import time
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
-from conftest import CHART, DEPLOY, ends, eventually, example_values, says
+from conftest import CHART, DEPLOY, ends, eventually, example_values, says, template
 
 NAMESPACE = "countersign"
 SERVICE = "countersign.countersign.svc"
+PREFIX = "countersign.countersign"
+EARLIER = {f"{PREFIX}.2020010{day}T000000Z.backup": 0 for day in range(1, 5)}
 
 
 class Webhooks(BaseHTTPRequestHandler):
@@ -35,6 +40,7 @@ class Release:
         self.values = {
             "policy": 'notify = ["webhook:ops", "webhook:gone"]\n' + example_values()["policy"],
             "gateway": {"enabled": True, "settings": settings, "secretName": "chat"},
+            "backup": {"enabled": True, "keep": 3},
         }
         if " v2.9." in kubernetes.run("nats-server", "--version").stdout:
             self.values["nats"] = {"syncInterval": ""}
@@ -70,6 +76,26 @@ class Release:
     def run_hook(self):
         ends(self.start("job/countersign-policy", "policy", init=True))
         ends(self.start("job/countersign-policy", "policy"))
+
+    def start_backup(self, pod, earlier=(), stand_in=None, token=None):
+        """`earlier` are files on the volume, and `stand_in` is a script to run in place of countersign."""
+        kubernetes = self.kubernetes
+        volume = kubernetes.folder / "pods" / NAMESPACE / pod / "backups"
+        volume.mkdir(parents=True)
+        for name, changed in dict(earlier).items():
+            (volume / name).write_text("earlier")
+            os.utime(volume / name, (changed, changed))
+        path = kubernetes.runner_path()
+        if stand_in:
+            (volume.parent / "countersign").write_text(f"#!/bin/sh\n{stand_in}\n")
+            (volume.parent / "countersign").chmod(0o755)
+            path = f"{volume.parent}:{path}"
+        spec = template(kubernetes.get(NAMESPACE, "cronjob/countersign-backup"))["spec"]
+        if token:
+            spec["volumes"][-1]["projected"]["sources"][0]["secret"]["items"][0]["key"] = token
+        job = kubernetes.start_pod(NAMESPACE, pod, spec, env={"PATH": path})
+        job.volume, job.files = volume, lambda: {file.name for file in volume.iterdir()}
+        return job
 
     def get(self, pod, path, port="api", scheme="HTTPS"):
         assert pod.poll() is None, pod.log.read_text()
@@ -185,6 +211,68 @@ def test_the_alerts_and_the_dashboard_use_metrics_that_a_broker_has(release, app
         eventually("every metric", lambda: not missing())
     finally:
         assert missing() == set()
+
+
+def test_the_backup_job_makes_a_backup_that_restores(release, approved, machine):
+    job = release.start_backup("backup")
+    ends(job)
+    (backup,) = job.volume.iterdir()
+
+    home = machine.folder / "home"
+    home.mkdir(mode=0o700)
+    shutil.copy(release.made / "key", home)
+    (home / "countersign.toml").write_text(f'listen = "127.0.0.1:{machine.port("broker")}"\n')
+    env = {"COUNTERSIGN_HOME": str(home)}
+    machine.run("countersign", "restore", backup, env=env)
+    broker = machine.start("restored", ["countersign", "serve"], env)
+    env |= {
+        "COUNTERSIGN_URL": f"http://127.0.0.1:{machine.port('broker')}",
+        "COUNTERSIGN_TOKEN_FILE": str(home / "admin.token"),
+    }
+
+    def shown():
+        assert broker.poll() is None, broker.log.read_text()
+        return machine.run("countersign", "show", approved.request["id"], env=env, status=None).stdout
+
+    assert "deploy-web" in eventually("the restored request", shown)
+
+
+def test_the_backup_job_keeps_the_newest_and_deletes_only_its_own(release):
+    others = {"notes": 0, f"{PREFIX}.by-hand.backup": 0, "other.countersign.20190101T000000Z.backup": 0}
+    others[f".{PREFIX}.draft.in-use"] = time.time()
+    job = release.start_backup("backup-prunes", EARLIER | others | {f".{PREFIX}.draft.killed": 0})
+    ends(job)
+    (new,) = job.files() - EARLIER.keys() - others.keys()
+    assert job.files() == {new, *sorted(EARLIER)[-2:], *others}
+    assert (job.volume / new).read_bytes().startswith(b"countersign backup ")
+
+
+def test_a_new_backup_stays_among_ones_dated_later(release):
+    later = {name.replace("2020", "2999"): 0 for name in EARLIER}
+    job = release.start_backup("backup-clock", later)
+    ends(job)
+    assert len(job.files()) == 3 and len(job.files() - later.keys()) == 1
+
+
+def test_a_refused_backup_fails_the_job_and_deletes_nothing(release):
+    job = release.start_backup("backup-refused", EARLIER, token="gateway-token")
+    ends(job, 77)
+    assert job.files() == EARLIER.keys()
+    assert "The backup failed" in job.log.read_text()
+
+
+def test_the_copy_of_a_damaged_store_is_not_named_as_a_backup(release):
+    job = release.start_backup("backup-damaged", EARLIER, stand_in='echo damaged >"$3"; exit 1')
+    ends(job, 1)
+    assert job.files() == {*EARLIER, f"{PREFIX}.damaged"}
+
+
+def test_a_backup_that_is_stopped_halfway_leaves_nothing(release):
+    job = release.start_backup("backup-stopped", EARLIER, stand_in='echo half >"$3.tmp"; echo halfway; exec sleep 180')
+    says(job, "halfway")
+    job.terminate()
+    ends(job, 143)
+    assert job.files() == EARLIER.keys()
 
 
 def test_an_upgrade_applies_policy_and_revokes_a_token(release, approved, scheduled):
