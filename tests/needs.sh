@@ -19,3 +19,11 @@ need() {
     return 1
   fi
 }
+
+# Puts Node.js 22 first on the path. The system's may be older.
+need_node_22() {
+  local prefix
+  prefix=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/peers/node
+  [ -x "$prefix/bin/node" ] || micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge nodejs=22.22.3
+  export PATH=$prefix/bin:$PATH
+}

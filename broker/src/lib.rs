@@ -20,6 +20,7 @@ pub mod telemetry;
 mod transport;
 pub mod wire;
 
+pub use self::auth::sign_on::{SignOnError, SingleSignOn};
 pub use self::home::HomeError;
 pub use self::serve::{Broker, ServeError};
 pub use self::settings::{Settings, SettingsError};

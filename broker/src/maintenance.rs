@@ -65,7 +65,7 @@ impl Stopped {
     }
 
     pub fn records(&self, filter: &v1::ListRecordsRequest) -> Result<v1::ListRecordsResponse, MaintenanceError> {
-        Ok(read_records(&self.store.snapshot()?, &self.keys, filter, &|_| Ok(true))?)
+        Ok(read_records(&self.store.snapshot()?, &self.keys, filter, None)?)
     }
 
     /// Answers the newest event that the backup holds, and how many of its records are damaged.

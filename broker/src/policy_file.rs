@@ -38,7 +38,7 @@ pub enum ActivateError {
 /// A policy text that has been found valid.
 pub struct Validated {
     pub command: ActivatePolicy,
-    pub warnings: Vec<String>,
+    policy: Policy,
 }
 
 impl Validated {
@@ -46,10 +46,14 @@ impl Validated {
         if text.len() > POLICY_BYTES_MAX {
             return Err(ActivateError::TooLarge);
         }
-        let warnings = Policy::parse(file_name, text).map_err(Box::new)?.warnings().to_vec();
+        let policy = Policy::parse(file_name, text).map_err(Box::new)?;
         let digests = keys.digest(Digested::Policy, text.as_bytes());
         let text = keys.seal(Sealing::Policy, &digests.current.mac, &text)?;
-        Ok(Self { command: ActivatePolicy { digests, text }, warnings })
+        Ok(Self { command: ActivatePolicy { digests, text, changes: Vec::new() }, policy })
+    }
+
+    pub fn warnings(&self, log: &Log) -> Vec<String> {
+        if log.has_sign_on { self.policy.with_sign_on([]).warnings() } else { self.policy.warnings() }
     }
 
     pub fn read(path: &Path, keys: &Keyring) -> Result<Self, ActivateError> {
@@ -58,9 +62,12 @@ impl Validated {
 
     /// Answers the generation now in force.
     pub async fn activate(self, log: &Log, origin: Origin) -> Result<u64, LogError> {
-        let generation = log.append(origin, self.command).await?.answer;
+        let (warnings, in_force) = (self.warnings(log), log.last_view()?.policy.clone());
+        let changes = in_force.map(|old| tokio::task::block_in_place(|| self.policy.changes_from(&old)));
+        let command = ActivatePolicy { changes: changes.unwrap_or_default(), ..self.command };
+        let generation = log.append(origin, command).await?.answer;
         tracing::info!(generation, "policy in force");
-        self.warnings.iter().for_each(|warning| tracing::warn!("policy: {warning}"));
+        warnings.iter().for_each(|warning| tracing::warn!("policy: {warning}"));
         Ok(generation)
     }
 

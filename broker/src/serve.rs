@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use countersign_connect::NatsError;
+use countersign_connect::{NatsError, SecretFileError};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
-use crate::auth::service_accounts::{ServiceAccounts, SourceError};
+use crate::auth::issuers::{Issuer, IssuerError};
+use crate::auth::sign_on::SingleSignOn;
 use crate::auth::{Authenticator, declared};
 use crate::bus::Publisher;
 use crate::home::{Home, HomeError, has_diverged, has_lost_its_store, has_served};
@@ -38,7 +39,9 @@ pub enum ServeError {
     #[error(transparent)]
     Log(#[from] LogError),
     #[error(transparent)]
-    ServiceAccounts(#[from] SourceError),
+    Issuer(#[from] IssuerError),
+    #[error(transparent)]
+    SecretFile(#[from] SecretFileError),
     #[error(
         "the token declared for `{0}` is on record with another name, role or site; mark it `revoked = true`, and declare a new one"
     )]
@@ -62,6 +65,7 @@ impl ServeError {
 pub struct Broker {
     listener: Listener,
     guard: Arc<Guard>,
+    sign_on: Option<SingleSignOn>,
     stopping: CancellationToken,
     tasks: JoinSet<()>,
     writer: RunningWriter,
@@ -79,10 +83,7 @@ impl Broker {
     pub async fn start(home: &Path, mut settings: Settings) -> Result<Self, ServeError> {
         let home = Home::lock(home)?;
         let listener = Listener::bind(&settings).await?;
-        let service_accounts = match &settings.service_accounts {
-            Some(settings) => Some(ServiceAccounts::new(settings).await?),
-            None => None,
-        };
+        let (issuers, provider) = (Issuer::all(&settings).await?, SingleSignOn::provider(&settings)?);
         if has_diverged(home.folder()) {
             return Err(HomeError::Diverged(home.folder().to_owned()).into());
         }
@@ -157,16 +158,16 @@ impl Broker {
         tasks.spawn(keep_measuring(log.disk.clone()));
         telemetry::measure(&log, has_bus.then(|| published.clone()), budgets.clone(), checker.clone());
 
-        if let Some(accounts) = &service_accounts {
-            tasks.spawn(accounts.clone().keep_fresh());
+        for issuer in &issuers {
+            tasks.spawn(issuer.clone().keep_fresh());
         }
         home.announce(listener.url(), &log.disk)?;
         let folder = home.folder().to_string_lossy().into_owned();
         if let Err(error) = log.current().await {
             return writer.stop().await.and(Err(error.into()));
         }
-        let (authenticator, stopping) =
-            (Authenticator { log: log.clone(), service_accounts }, CancellationToken::new());
+        let (authenticator, stopping) = (Authenticator::new(log.clone(), issuers), CancellationToken::new());
+        let sign_on = provider.map(|provider| SingleSignOn::new(provider, log.clone(), &settings));
         let api = Arc::new(Api {
             budgets,
             checker,
@@ -178,12 +179,17 @@ impl Broker {
             published,
             stopping: stopping.clone(),
         });
-        Ok(Self { listener, guard: Guard::new(api, authenticator), stopping, tasks, writer, _home: home })
+        Ok(Self { listener, guard: Guard::new(api, authenticator), sign_on, stopping, tasks, writer, _home: home })
     }
 
     /// Where a client on this machine reaches the broker.
     pub fn url(&self) -> &str {
         self.listener.url()
+    }
+
+    /// `None` without `[oidc]` in the settings.
+    pub fn sign_on(&self) -> Option<SingleSignOn> {
+        self.sign_on.clone()
     }
 
     /// For a client in this process.

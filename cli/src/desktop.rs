@@ -43,7 +43,7 @@ async fn follow(admin: &Client, notifier: &Path) -> Result<(), Error> {
 async fn tell(admin: Client, notifier: PathBuf, id: String) -> Option<()> {
     let request = admin.request(&id).await.ok()?;
     let is_named = |targets: &[String]| targets.iter().any(|target| target == TARGET);
-    let later = request.escalation.as_ref().filter(|later| is_named(&later.targets)).and_then(|later| later.time);
+    let later = request.escalations().find(|later| is_named(&later.targets)).and_then(|later| later.time);
     let delay = if is_named(&request.targets) { Duration::ZERO } else { time_until(later?) };
     tokio::time::sleep(delay).await;
     (admin.request(&id).await.ok()?.state() == State::Pending).then_some(())?;

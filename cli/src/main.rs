@@ -5,6 +5,7 @@ mod commands;
 mod desktop;
 mod failure;
 mod global;
+mod inbox;
 mod logging;
 mod output;
 mod prompt;

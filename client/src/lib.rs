@@ -31,7 +31,7 @@ mod sandbox;
 
 pub use countersign_connect::{read_secret, unseen_cause};
 pub use countersign_proto::v1::{self, Context};
-pub use countersign_proto::{Word, is_name, time};
+pub use countersign_proto::{Word, is_name, is_person, time};
 pub use countersign_receipt::{InvalidReceipt, Keys, Receipt, action_hash, verify};
 pub use tokio_util::sync::CancellationToken;
 pub use tonic::transport::Channel;

@@ -245,7 +245,7 @@ impl Worker {
 }
 
 fn is_voter(request: &Request, person: &str) -> bool {
-    crate::routing::voters(request).iter().any(|voter| voter == person)
+    request.voters().any(|voter| voter == person)
 }
 
 fn status(request: &Request, title: &str) -> Message {

@@ -212,7 +212,7 @@ fn needs(request: &Request) -> String {
         voters => format!("{} of {}", each.quorum, voters.join(", ")),
     });
     let mut needs = needs.collect::<Vec<_>>().join(", and ");
-    if let Some(later) = request.escalation.as_ref().filter(|later| !later.voters.is_empty()) {
+    for later in request.escalations().filter(|later| !later.voters.is_empty()) {
         needs += &format!("; from {} also {}", time(later.time), later.voters.join(", "));
     }
     needs

@@ -144,7 +144,8 @@ impl Courier {
         if let Some(wait) = reserved.into_iter().chain(due).map(time_until).find(|wait| !wait.is_zero()) {
             return Ok(Some(wait));
         }
-        let Some(routes) = self.worker.routes(&self.target, People::Named(routing::voters(request))).await? else {
+        let Some(routes) = self.worker.routes(&self.target, People::Named(request.voters().cloned().collect())).await?
+        else {
             return self.fail(NO_ACCOUNT).await;
         };
         let takeover = self.worker.settings.takeover;
@@ -272,7 +273,8 @@ impl Courier {
         let due = age.as_secs() / every;
         // Those that fell due before this worker saw the card are not made up for.
         if self.reminders_due.replace(due).is_some_and(|before| before < due) {
-            let (worker, target, voters) = (self.worker.clone(), self.target.clone(), routing::voters(request));
+            let (worker, target, voters) =
+                (self.worker.clone(), self.target.clone(), request.voters().cloned().collect());
             let reminder = notice::reminder(request, &target, due);
             // Dropping the set ends the reminder before this one.
             self.reminding = JoinSet::new();

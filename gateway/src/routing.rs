@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use countersign_client::time::{Timestamp, system_time, time_until};
+use countersign_client::time::{Timestamp, system_time};
 use countersign_client::v1::{self, Request};
 use countersign_client::{Error, rpc};
 
@@ -44,20 +44,13 @@ pub enum People {
 
 /// Each target, with the time at which its card is due.
 pub fn targets(request: &Request) -> impl Iterator<Item = (&String, Option<Timestamp>)> {
-    let later = request.escalation.iter().flat_map(|later| later.targets.iter().map(|target| (target, later.time)));
+    let later = request.escalations().flat_map(|later| later.targets.iter().map(|target| (target, later.time)));
     request
         .targets
         .iter()
         .map(|target| (target, request.create_time))
         .chain(later)
         .filter(|(target, _)| *target != DESKTOP)
-}
-
-/// Who may vote by now.
-pub fn voters(request: &Request) -> Vec<String> {
-    let later = request.escalation.iter().filter(|later| later.time.is_some_and(|time| time_until(time).is_zero()));
-    let listed = request.requirements.iter().flat_map(|requirement| &requirement.voters);
-    listed.chain(later.flat_map(|later| &later.voters)).cloned().collect()
 }
 
 impl Worker {

@@ -16,6 +16,14 @@ const offline = document.getElementById("offline");
 // A phone's clock may be wrong, and deadlines are the broker's.
 let skew = Number(main.dataset.now ?? Date.now()) - Date.now();
 
+// A signed-in page's address holds a part of the sign-in. It is kept for later links, and out of the address bar.
+const address = location.href;
+if (offline) {
+  const base = new URL(document.baseURI).pathname;
+  localStorage.setItem("base", base);
+  history.replaceState(null, "", `/${location.pathname.slice(base.length)}${location.search}`);
+}
+
 function timeLeft(seconds) {
   if (seconds <= 0) return "time is up";
   const two = (value) => String(Math.floor(value)).padStart(2, "0");
@@ -84,7 +92,7 @@ if (queue) {
 }
 
 async function fetchAndMerge() {
-  const response = await fetch(main.dataset.refresh ?? location.href, { signal: AbortSignal.timeout(4 * SILENCE_MAX_MS) });
+  const response = await fetch(main.dataset.refresh ?? address, { signal: AbortSignal.timeout(4 * SILENCE_MAX_MS) });
   if ([401, 404].includes(response.status)) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -131,7 +139,7 @@ function listen() {
   stream?.close();
   again(document.hidden ? HIDDEN_POLL_MS : SILENCE_MAX_MS);
   if (document.hidden) return;
-  stream = new EventSource("/live");
+  stream = new EventSource("live");
   stream.onopen = refresh;
   stream.onmessage = ({ data }) => {
     again(SILENCE_MAX_MS);
@@ -175,8 +183,8 @@ function aim(control) {
   control?.focus();
 }
 
-function leaveFor(address) {
-  leaving = setTimeout(() => location.assign(address), SETTLE_MS / 2);
+function leaveFor(page) {
+  leaving = setTimeout(() => location.assign(page), SETTLE_MS / 2);
 }
 
 // Answers whether the key is part of a word.
@@ -200,8 +208,8 @@ const KEYS = {
   "/": () => document.querySelector("[type=search]")?.focus(),
   a: () => aim(document.querySelector("button.approve")),
   d: () => (leaving = setTimeout(() => document.getElementById("reason")?.focus(), SETTLE_MS / 2)),
-  n: () => leaveFor("/next"),
-  u: () => leaveFor("/"),
+  n: () => leaveFor("next"),
+  u: () => leaveFor("./"),
 };
 
 addEventListener("keydown", (event) => {
@@ -214,7 +222,7 @@ addEventListener("keydown", (event) => {
   KEYS[event.key]();
 });
 
-// The second half of a double click on "Next request" or "Revoke" must not act on the page that it opens.
+// The second half of a double click on an answer or on "Revoke" must not act on the page that it opens.
 // Nor must a click that was aimed before someone edited the request.
 function holdApprovals(root) {
   for (const button of all("#answer [name=scope], [data-settles]", root)) {
@@ -235,7 +243,7 @@ addEventListener("submit", (event) => {
 });
 
 // What was typed outlasts an outage, a new sign-in and a change of the form.
-const draft = `reason ${location.pathname.split("/")[2]}`;
+const draft = `reason ${location.pathname.split("/")[2] ?? "several"}`;
 
 function restoreReason() {
   const reason = document.getElementById("reason");
@@ -244,6 +252,15 @@ function restoreReason() {
 
 addEventListener("input", ({ target }) => target.id === "reason" && sessionStorage.setItem(draft, target.value));
 restoreReason();
+
+const tickAll = document.getElementById("tick-all");
+if (tickAll) {
+  tickAll.hidden = false;
+  tickAll.addEventListener("click", () => all(".tick input").forEach((box) => (box.checked = true)));
+}
+if (document.querySelector(".answered")) sessionStorage.removeItem("reason several");
+
+for (const zone of all("[name=zone]")) zone.value = new Date().getTimezoneOffset();
 
 localise(document);
 setInterval(countDown, 1000);

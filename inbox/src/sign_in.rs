@@ -1,5 +1,8 @@
 //! Opening a link only shows a button, so whatever previews the link cannot use it up.
 
+use std::time::Duration;
+
+use axum::Extension;
 use axum::extract::{Form, Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
@@ -10,9 +13,12 @@ use countersign_client::{Channel, Client, Error, rpc};
 use maud::html;
 use serde::{Deserialize, Serialize};
 
+use crate::key::Key;
 use crate::layout::{bare, respond};
 use crate::problem::{Problem, Reply};
+use crate::sign_on::{MaybeSignOn, SignOn};
 use crate::viewer::{Posted, client, cookie_name, require_own_page};
+use crate::widgets::link;
 
 #[derive(Serialize)]
 pub struct SignInLink {
@@ -35,12 +41,12 @@ pub struct Credentials {
     code: String,
     token: String,
     /// Where to go afterwards.
-    request: String,
+    next: String,
 }
 
-pub async fn show(Query(Credentials { code, .. }): Query<Credentials>) -> Response {
+pub async fn show(Extension(sign_on): MaybeSignOn, Query(Credentials { code, .. }): Query<Credentials>) -> Response {
     if code.is_empty() {
-        return ask_for_token(None, None);
+        return SignInPage { sign_on: sign_on.as_deref(), next: "/", complaint: None, resumes: false }.into_response();
     }
     let form = html! {
         p { "This link signs one browser in, once." }
@@ -52,43 +58,63 @@ pub async fn show(Query(Credentials { code, .. }): Query<Credentials>) -> Respon
     respond(StatusCode::OK, bare("Sign in", form))
 }
 
-pub fn ask_for_token(request: Option<&str>, complaint: Option<&str>) -> Response {
-    let form = html! {
-        @if let Some(complaint) = complaint { p.notice.bad role="alert" { (complaint) } }
-        p { "Run " code { "countersign login --web" } " and open the link that it prints." }
-        form.stack method="post" action="/signin" {
-            input type="hidden" name="request" value=[request];
-            label for="token" { "Or give your token" }
-            input #token type="password" name="token" autocomplete="current-password" required;
-            button.primary.wide { "Sign in" }
-        }
-    };
-    respond(StatusCode::UNAUTHORIZED, bare("Sign in", form))
+pub struct SignInPage<'a> {
+    pub sign_on: Option<&'a dyn SignOn>,
+    pub next: &'a str,
+    pub complaint: Option<&'a str>,
+    /// The browser may be signed in after all, and only lack its key in the address.
+    pub resumes: bool,
+}
+
+impl IntoResponse for SignInPage<'_> {
+    fn into_response(self) -> Response {
+        let with_token = html! {
+            form.stack method="post" action="/signin" {
+                input type="hidden" name="next" value=(self.next);
+                label for="token" { (if self.sign_on.is_some() { "Your token" } else { "Or give your token" }) }
+                input #token type="password" name="token" autocomplete="current-password" required;
+                button.wide.primary[self.sign_on.is_none()] { "Sign in" }
+            }
+        };
+        let content = html! {
+            @if self.resumes { script src="/assets/resume.js" {} }
+            @if let Some(complaint) = self.complaint { p.notice.bad role="alert" { span.sentence { (complaint) } } }
+            @if let Some(sign_on) = self.sign_on {
+                p { a.button.primary.wide href=(link(&format!("{}/signon", sign_on.public_url()), &[("next", self.next)])) {
+                    "Continue with single sign-on"
+                } }
+                details { summary.quiet { "Use a token instead" } (with_token) }
+            } @else {
+                p { "Run " code { "countersign login --web" } " and open the link that it prints." }
+                (with_token)
+            }
+        };
+        respond(StatusCode::UNAUTHORIZED, bare("Sign in", content))
+    }
 }
 
 pub async fn sign_in(
     State(channel): State<Channel>,
+    Extension(sign_on): MaybeSignOn,
     uri: Uri,
     headers: HeaderMap,
     Form(credentials): Form<Credentials>,
 ) -> Reply {
     require_own_page(&headers)?;
-    let request = Some(credentials.request.as_str())
-        .filter(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     let complaint = match redeem(&channel, &credentials).await {
         Ok(v1::SignInResponse { secret, expire_time }) => {
-            let cookie = cookie(&uri, &headers, secret, expire_time.map(time_until).unwrap_or_default().as_secs());
-            let next = request.map_or("/".into(), |id| format!("/requests/{id}"));
-            return Ok(([(header::SET_COOKIE, cookie)], Redirect::to(&next)).into_response());
+            let (jar, lifetime) = (Jar::of_form(&uri, &headers), expire_time.map(time_until).unwrap_or_default());
+            return Ok(jar.enter(&secret, lifetime, &credentials.next));
         }
-        Err(Problem::SignedOut(_)) if credentials.token.is_empty() => "That link has been used, or has expired.",
-        Err(Problem::SignedOut(_)) => "That token does not work.",
+        Err(Problem::SignedOut) if credentials.token.is_empty() => "That link has been used, or has expired.",
+        Err(Problem::SignedOut) => "That token does not work.",
         Err(Problem::Broker(error)) if error.reason() == Some(Reason::WrongRole) => {
             "The inbox takes the token of a person, an auditor or an admin."
         }
         Err(problem) => return Err(problem),
     };
-    Ok(ask_for_token(request, Some(complaint)))
+    let (sign_on, next) = (sign_on.as_deref(), &credentials.next);
+    Ok(SignInPage { sign_on, next, complaint: Some(complaint), resumes: false }.into_response())
 }
 
 async fn redeem(channel: &Channel, credentials: &Credentials) -> Reply<v1::SignInResponse> {
@@ -105,13 +131,40 @@ async fn redeem(channel: &Channel, credentials: &Credentials) -> Reply<v1::SignI
 
 pub async fn sign_out(uri: Uri, headers: HeaderMap, Posted(viewer, _): Posted) -> Reply {
     rpc!(viewer.client, operations.sign_out, v1::SignOutRequest {}).await?;
-    Ok(([(header::SET_COOKIE, cookie(&uri, &headers, String::new(), 0))], Redirect::to("/signin")).into_response())
+    let ended = Jar::of_form(&uri, &headers).cookie("", "", Duration::ZERO);
+    Ok(([(header::SET_COOKIE, ended)], Redirect::to("/signin")).into_response())
 }
 
-/// Lax, so that a link from a chat opens signed in. Only the browser knows whether a proxy added TLS.
-fn cookie(uri: &Uri, headers: &HeaderMap, secret: String, seconds: u64) -> String {
-    let is_secure = headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https://"));
-    let cookie = Cookie::build((cookie_name(uri, headers, is_secure), secret)).path("/").http_only(true);
-    let lifetime = cookie::time::Duration::seconds(seconds.try_into().unwrap_or_default());
-    cookie.secure(is_secure).same_site(SameSite::Lax).max_age(lifetime).to_string()
+/// Names and makes one browser's cookies.
+pub struct Jar {
+    name: String,
+    is_secure: bool,
+}
+
+impl Jar {
+    pub fn new(uri: &Uri, headers: &HeaderMap, is_secure: bool) -> Self {
+        Self { name: cookie_name(uri, headers, is_secure), is_secure }
+    }
+
+    /// Only the browser knows whether a proxy added TLS.
+    fn of_form(uri: &Uri, headers: &HeaderMap) -> Self {
+        Self::new(uri, headers, headers.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https://")))
+    }
+
+    pub fn name(&self, suffix: &str) -> String {
+        format!("{}{suffix}", self.name)
+    }
+
+    /// Lax, so that a link from a chat opens signed in.
+    pub fn cookie(&self, suffix: &str, value: &str, lifetime: Duration) -> String {
+        let cookie = Cookie::build((self.name(suffix), value)).path("/").http_only(true).secure(self.is_secure);
+        cookie.same_site(SameSite::Lax).max_age(lifetime.try_into().unwrap_or_default()).to_string()
+    }
+
+    /// Gives the browser both parts of a sign-in, and sends it on to the page `next`.
+    pub fn enter(&self, secret: &str, lifetime: Duration, next: &str) -> Response {
+        let (part, key) = Key::split_off(secret);
+        let next = if next.starts_with('/') && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" };
+        ([(header::SET_COOKIE, self.cookie("", part, lifetime))], Redirect::to(&key.address(next))).into_response()
+    }
 }

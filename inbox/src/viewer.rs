@@ -11,6 +11,7 @@ use ring::hmac;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::key::Key;
 use crate::problem::{Problem, Reply};
 
 const FORM: &[u8] = b"countersign inbox form";
@@ -18,7 +19,9 @@ const FORM: &[u8] = b"countersign inbox form";
 pub struct Viewer {
     pub client: Client,
     pub me: v1::WhoAmIResponse,
-    /// Signs forms. Another site cannot read the cookie that it comes from.
+    /// What the links of their pages are relative to.
+    pub base: String,
+    /// Signs forms. Another site cannot read the sign-in that it comes from.
     key: hmac::Key,
 }
 
@@ -34,7 +37,7 @@ impl Viewer {
 }
 
 pub fn client(channel: &Channel, secret: &str) -> Reply<Client> {
-    Client::over(channel.clone(), "this address", secret).map_err(|_| Problem::SignedOut(None))
+    Client::over(channel.clone(), "this address", secret).map_err(|_| Problem::SignedOut)
 }
 
 /// Browsers send a host's cookies to all its ports, so each broker on one has its own name.
@@ -49,30 +52,22 @@ pub fn require_own_page(headers: &HeaderMap) -> Reply<()> {
     if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") { Err(Problem::Forged) } else { Ok(()) }
 }
 
-fn secret(parts: &Parts) -> Option<String> {
-    let lines = parts.headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-    let cookies: Vec<_> = lines.flat_map(Cookie::split_parse).flatten().collect();
-    let names = [true, false].map(|is_secure| cookie_name(&parts.uri, &parts.headers, is_secure));
-    names.iter().find_map(|name| Some(cookies.iter().find(|cookie| cookie.name() == name)?.value().to_owned()))
+pub fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    Some(lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?.value().to_owned())
 }
 
 impl FromRequestParts<Channel> for Viewer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, channel: &Channel) -> Reply<Self> {
-        let finding = async {
-            let secret = secret(parts).ok_or(Problem::SignedOut(None))?;
-            let client = client(channel, &secret)?;
-            let me = rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await?;
-            Ok(Self { client, me, key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()) })
-        };
-        finding.await.map_err(|problem| match problem {
-            Problem::SignedOut(_) => {
-                let wanted = parts.uri.path().strip_prefix("/requests/").and_then(|rest| rest.split('/').next());
-                Problem::SignedOut(wanted.map(str::to_owned))
-            }
-            problem => problem,
-        })
+        let names = [true, false].map(|is_secure| cookie_name(&parts.uri, &parts.headers, is_secure));
+        let part = names.iter().find_map(|name| cookie(&parts.headers, name));
+        let (part, key) = part.zip(parts.extensions.get::<Key>()).ok_or(Problem::SignedOut)?;
+        let secret = part + &key.0;
+        let client = client(channel, &secret)?;
+        let me = rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await?;
+        Ok(Self { client, me, base: key.base(), key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()) })
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use countersign_client::Word;
 use countersign_client::time::{Timestamp, system_time, time_until};
-use countersign_client::v1::{self, Decision, State};
+use countersign_client::v1::{self, Cause, Decision};
 use maud::{Markup, html};
 
 pub const NO_RULE: &str = "no-rule";
@@ -48,12 +47,33 @@ pub fn plain(word: &str) -> String {
 }
 
 /// That no rule matched is not a rule to name.
-pub fn rule_names(request: &v1::Request) -> String {
-    Vec::from_iter(request.rules.iter().map(String::as_str).filter(|rule| *rule != NO_RULE)).join(", ")
+pub fn rule_names(rules: &[String]) -> String {
+    Vec::from_iter(rules.iter().map(String::as_str).filter(|rule| *rule != NO_RULE)).join(", ")
+}
+
+pub fn cause(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Floor => "no policy permits this",
+        Cause::Rule | Cause::Unspecified => "policy does not permit this",
+        Cause::Unattended => "it needs a person, and the run was unattended",
+        Cause::Undeliverable => "it reached nobody who could approve it",
+        Cause::Repeated => "a person had just denied it, or others in its session",
+        Cause::Frozen => "the agent was frozen",
+        Cause::Limit => "the agent had asked too much",
+    }
+}
+
+pub fn conversation_link(agent: &str, session: &str) -> String {
+    link("conversation", &[("agent", agent), ("session", session)])
 }
 
 pub fn empty(title: &str, advice: Markup) -> Markup {
     html! { div.empty { h2 { (title) } p { (advice) } } }
+}
+
+/// What was typed or pasted into a search field, on one line.
+pub fn words(typed: &str) -> String {
+    Vec::from_iter(typed.split_whitespace()).join(" ")
 }
 
 pub fn link(path: &str, query: &[(&str, &str)]) -> String {
@@ -66,32 +86,21 @@ pub fn voters(request: &v1::Request, decision: Decision) -> String {
     votes.map(|vote| vote.person.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-/// A request in a list. It only links to the page, since a summary may not be the whole action.
+/// A pending request in a list. It only links to the page, since a summary may not be the whole action.
 pub fn row(request: &v1::Request) -> Markup {
-    let approvers = voters(request, Decision::Approve);
+    let (approvers, rules) = (voters(request, Decision::Approve), rule_names(&request.rules));
     html! {
         li.row id={ "r-" (request.id) } {
-            a href={ "/requests/" (request.id) } {
+            a href={ "requests/" (request.id) } {
                 @if request.title.is_empty() { code.summary { (request.summary) } }
                 @else { span.summary.titled { (request.title) } }
-                span.side {
-                    @if request.state() == State::Pending { (countdown(request.deadline)) }
-                    @else { (pill(&request.state().word())) }
-                }
+                span.side { (countdown(request.deadline)) }
                 span.about {
                     strong { (request.agent) } " on " bdi { (request.site) }
-                    @match request.state() {
-                        State::Denied if request.asks_for_changes() => { " · sent back by " (voters(request, Decision::Deny)) }
-                        State::Denied => { " · denied by " (voters(request, Decision::Deny)) }
-                        State::Refused => { " · " (request.cause().word()) }
-                        _ if approvers.is_empty() => {}
-                        State::Pending => { " · so far " (approvers) }
-                        _ => { " · approved by " (approvers) }
-                    }
-                    @let rules = rule_names(request);
+                    @if !approvers.is_empty() { " · so far " (approvers) }
                     @if !rules.is_empty() { " · " bdi { (rules) } }
                 }
-                span.when.waiting[request.state() == State::Pending] { (time(request.create_time)) }
+                span.when.waiting { (time(request.create_time)) }
             }
         }
     }

@@ -2,21 +2,29 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use crate::disk::Sought;
 use crate::file::{File, Review, suggestion};
 use crate::path::Origin;
+use crate::people::Directory;
 use crate::rule::{Fit, Rule, RuleSet};
 use crate::{Action, Limits, Place, PolicyError, preset, tools};
 
 /// The commented `policy.toml` that a new home starts with.
 pub const STARTER: &str = include_str!("../data/starter.toml");
 
+/// Cheap to clone.
+#[derive(Clone)]
 pub struct Policy {
-    pub(crate) file: File,
-    pub(crate) rules: RuleSet,
-    pub(crate) sought: Sought,
-    warnings: Vec<String>,
+    pub(crate) file: Arc<File>,
+    pub(crate) rules: Arc<RuleSet>,
+    pub(crate) sought: Arc<Sought>,
+    pub(crate) text: Arc<str>,
+    /// `None` without single sign-on.
+    pub(crate) directory: Option<Arc<Directory>>,
+    /// A person whose groups at the provider are left out.
+    pub(crate) lapsed: Option<String>,
 }
 
 impl Policy {
@@ -55,12 +63,8 @@ impl Policy {
         let mut file = File::parse(file_name, text)?;
         let rules = RuleSet::new(std::mem::take(&mut file.rules));
         let sought = Sought::of(rules.rules.iter().chain(&preset::DEFAULT_RULES.rules));
-        let mut policy = Policy { file, rules, sought, warnings: Vec::new() };
-        policy.warnings = policy.find_warnings();
-        if text.trim().is_empty() {
-            policy.warnings.push("the file is empty, so only the defaults hold".to_owned());
-        }
-        Ok(policy)
+        let (file, rules, sought) = (file.into(), rules.into(), sought.into());
+        Ok(Policy { file, rules, sought, text: text.into(), directory: None, lapsed: None })
     }
 
     /// Whether any agent has the `confined` preset.
@@ -78,22 +82,21 @@ impl Policy {
         self.rules.rules.len()
     }
 
-    /// What is valid but probably not meant.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
-
     pub(crate) fn rule_named(&self, name: &str) -> Option<&Rule> {
         self.rules.named(name)
     }
 
-    fn find_warnings(&self) -> Vec<String> {
+    /// What is valid but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
         let mut warnings = BTreeSet::new();
+        if self.text.trim().is_empty() {
+            warnings.insert("the file is empty, so only the defaults hold".to_owned());
+        }
         let mut check = |place: String, agent: &str, review: &Review| {
-            let escalated = review.escalation.iter().flat_map(|escalation| &escalation.approvers);
-            for name in review.approvers.iter().flatten().chain(escalated) {
-                if name != "admin" && !self.file.people.contains_key(name) && self.members(name).next().is_none() {
-                    warnings.insert(format!("approver `{name}` is not under [people] or a group: taken as a person"));
+            for name in review.approvers.iter().flatten().chain(review.escalation_approvers()) {
+                if self.directory.is_none() && !self.is_person(name) && self.members(name).next().is_none() {
+                    let guess = "taken as a person, or with single sign-on as the provider's group";
+                    warnings.insert(format!("approver `{name}` is not under [people] or a group: {guess}"));
                 }
             }
             let layers = self.layers(agent);
@@ -101,7 +104,10 @@ impl Policy {
             let (voters, quorum) = (requirement.voters.len(), requirement.quorum);
             if review.approvers.as_ref().is_some_and(Vec::is_empty) {
                 warnings.insert(format!("{place}: approvers is empty, so nobody can approve"));
-            } else if voters < quorum as usize && (review.quorum.is_some() || review.self_approval.is_some()) {
+            } else if requirement.groups.is_empty()
+                && voters < quorum as usize
+                && (review.quorum.is_some() || review.self_approval.is_some())
+            {
                 warnings.insert(format!("{place}: the quorum of {quorum} cannot be met, as only {voters} may vote"));
             }
             if review.self_approval == Some(false) && !agent.is_empty() && self.owner_of(agent).is_none() {

@@ -13,6 +13,8 @@ const ALL_SCOPES: [Scope; 3] = [Scope::Once, Scope::Session, Scope::Always];
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Requirement {
     pub voters: Vec<String>,
+    /// The sign-on provider's groups among the approvers. Whoever joins one may vote too.
+    pub groups: Vec<String>,
     pub quorum: u32,
 }
 
@@ -31,10 +33,13 @@ pub enum Unattended {
     Wait,
 }
 
+/// One step of an escalation.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Escalation {
     pub after: Duration,
     pub approvers: Vec<String>,
+    /// As in a [`Requirement`].
+    pub groups: Vec<String>,
     pub notify: Vec<String>,
 }
 
@@ -50,7 +55,7 @@ pub struct Terms {
     pub bypassable: bool,
     pub notify: Vec<String>,
     pub remind_every: Option<Duration>,
-    pub escalation: Option<Escalation>,
+    pub escalation: Vec<Escalation>,
     pub deny_for: Duration,
     /// How many denials in a session, within `deny_for`, stop its cards.
     pub breaker: u32,
@@ -131,45 +136,36 @@ impl Policy {
         let approvers = layers.review(own, |review| review.approvers.as_ref()).unwrap_or(&admin);
         Requirement {
             voters: self.voters(layers, own, approvers),
+            groups: self.provider_groups(approvers),
             quorum: layers.review(own, |review| review.quorum).unwrap_or(1),
         }
     }
 
     /// People added by escalation vote on the whole request, so every rule that holds it must name them.
-    fn escalation<'a>(&self, layers: &Layers<'a>, reviews: &[&'a Review]) -> Option<Escalation> {
-        let of = |own: &'a Review| layers.review(own, |review| review.escalation.as_ref());
-        let first = reviews.iter().filter_map(|own| of(own)).min()?;
-        let mut approvers = self.expand(&first.approvers);
-        for own in reviews {
-            let mut accepted = self.requirement(layers, own).voters;
-            accepted.extend(of(own).map(|next| self.voters(layers, own, &next.approvers)).unwrap_or_default());
-            approvers.retain(|person| accepted.contains(person));
-        }
-        Some(Escalation { after: first.after, approvers, notify: first.notify.clone() })
+    fn escalation<'a>(&self, layers: &Layers<'a>, reviews: &[&'a Review]) -> Vec<Escalation> {
+        let steps_of = |own: &'a Review| layers.review(own, |review| review.escalation.as_ref());
+        let earliest = reviews.iter().filter_map(|own| steps_of(own)).filter(|steps| !steps.is_empty()).min();
+        let step = |(index, step): (usize, &Escalation)| {
+            let (mut approvers, mut groups) = (self.expand(&step.approvers), self.provider_groups(&step.approvers));
+            for own in reviews {
+                let so_far = steps_of(own).into_iter().flatten().take(index + 1);
+                let added = Vec::from_iter(so_far.flat_map(|step| &step.approvers).cloned());
+                let (first, later) = (self.requirement(layers, own), self.voters(layers, own, &added));
+                approvers.retain(|person| first.voters.contains(person) || later.contains(person));
+                groups.retain(|group| first.groups.contains(group) || added.contains(group));
+            }
+            Escalation { after: step.after, approvers, groups, notify: step.notify.clone() }
+        };
+        earliest.into_iter().flatten().enumerate().map(step).collect()
     }
 
     fn voters<'a>(&self, layers: &Layers<'a>, own: &'a Review, approvers: &[String]) -> Vec<String> {
         let mut voters = self.expand(approvers);
         if layers.review(own, |review| review.self_approval) == Some(false) {
-            let owner = layers.get(|settings| settings.owner.as_ref());
-            voters.retain(|voter| Some(voter) != owner);
+            let owner = layers.get(|settings| settings.owner.as_deref()).map(|owner| self.name_of(owner));
+            voters.retain(|voter| Some(voter.as_str()) != owner);
         }
         voters
-    }
-
-    pub(crate) fn members<'a>(&'a self, group: &'a String) -> impl Iterator<Item = &'a String> {
-        self.file.people.iter().filter(move |(_, person)| person.groups.contains(group)).map(|(name, _)| name)
-    }
-
-    fn expand(&self, names: &[String]) -> Vec<String> {
-        let mut people = BTreeSet::new();
-        for name in names {
-            people.extend(self.members(name));
-            if self.file.people.contains_key(name) || self.members(name).next().is_none() {
-                people.insert(name);
-            }
-        }
-        people.into_iter().cloned().collect()
     }
 
     /// Whether a rule of this name can still hold a request. Editing the patterns of an unnamed rule renames it.
@@ -177,62 +173,6 @@ impl Policy {
         preset::is_reserved(rule_name)
             || preset::built_in_rules().any(|rule| rule.name == rule_name && rule.verdict != Verdict::Allow)
             || self.rule_named(rule_name).is_some_and(|rule| rule.asks() || rule.verdict == Verdict::Deny)
-    }
-
-    /// Everyone who approves anything: by default, for some agent or rule, or after an escalation.
-    pub fn all_approvers(&self) -> Vec<String> {
-        let settings = self.file.agents.iter().map(|(_, settings)| settings).chain([&self.file.settings]);
-        let reviews = settings.map(|settings| &settings.review).chain(self.rules.rules.iter().map(|rule| &rule.review));
-        let named = reviews.flat_map(|review| {
-            review.approvers.iter().flatten().chain(review.escalation.iter().flat_map(|later| &later.approvers))
-        });
-        let by_default = self.file.settings.review.approvers.is_none().then(|| "admin".to_owned());
-        self.expand(&Vec::from_iter(named.cloned().chain(by_default).collect::<BTreeSet<_>>()))
-    }
-
-    pub fn person_for(&self, platform: &str, external_id: &str) -> Option<&str> {
-        let owns = |accounts: &[(String, String)]| accounts.iter().any(|(on, id)| on == platform && id == external_id);
-        self.file.people.iter().find(|(_, person)| owns(&person.accounts)).map(|(name, _)| name.as_str())
-    }
-
-    /// `account` is Kubernetes' `NAMESPACE/NAME`.
-    pub fn agent_of_service_account(&self, account: &str) -> Option<&str> {
-        self.file.service_accounts.get(account).map(String::as_str)
-    }
-
-    /// A person's accounts, as (platform, external id).
-    pub fn accounts_of(&self, person: &str) -> Vec<(String, String)> {
-        self.file.people.get(person).map(|person| person.accounts.clone()).unwrap_or_default()
-    }
-
-    /// Whether a person sees all that an agent does: as its owner, or among its `approvers` or `viewers`.
-    pub fn oversees(&self, person: &str, agent: &str) -> bool {
-        let layers = self.layers(agent);
-        self.owner_of(agent) == Some(person)
-            || self.approves(person, layers.get(|settings| settings.review.approvers.as_ref()))
-            || layers.get(|settings| settings.viewers.as_ref()).is_some_and(|viewers| self.lists(viewers, person))
-    }
-
-    pub fn is_top_level_approver(&self, person: &str) -> bool {
-        self.approves(person, self.file.settings.review.approvers.as_ref())
-    }
-
-    fn approves(&self, person: &str, approvers: Option<&Vec<String>>) -> bool {
-        approvers.map_or(person == "admin", |approvers| self.lists(approvers, person))
-    }
-
-    fn lists(&self, names: &[String], person: &str) -> bool {
-        self.expand(names).iter().any(|listed| listed == person)
-    }
-
-    /// The agents that sign in with a ServiceAccount.
-    pub fn service_account_agents(&self) -> impl Iterator<Item = &String> {
-        self.file.service_accounts.values()
-    }
-
-    /// The person who answers for an agent.
-    pub fn owner_of(&self, agent: &str) -> Option<&str> {
-        self.layers(agent).get(|settings| settings.owner.as_deref())
     }
 
     /// Whether an agent may have its card sent to `target`, a chat or `chat/thread`.

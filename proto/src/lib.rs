@@ -25,6 +25,16 @@ pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
 }
 
+/// Whether `name` can name a person: as any other name, or as an e-mail address in lower case.
+pub fn is_person(name: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9') || b"_-.+'".contains(&byte))
+    };
+    is_name(name)
+        || (name.len() <= 240 && name.split_once('@').is_some_and(|(user, host)| is_part(user) && is_part(host)))
+}
+
 /// The longest session, site, tool name or target.
 pub const LABEL_BYTES_MAX: usize = 256;
 
@@ -57,6 +67,28 @@ impl std::str::FromStr for v1::Cursor {
     }
 }
 
+impl v1::Record {
+    /// `None` where the trail has a gap.
+    pub fn decoded_event(&self) -> Option<v1::Event> {
+        prost::Message::decode(self.event.as_slice()).ok().filter(|_| !self.event.is_empty())
+    }
+
+    pub fn decoded_card(&self) -> Option<v1::Card> {
+        prost::Message::decode(self.card.as_slice()).ok()
+    }
+}
+
+impl v1::Role {
+    /// Whether a human being has it, and not a program.
+    pub fn is_human(self) -> bool {
+        matches!(self, Self::Person | Self::Auditor | Self::Admin)
+    }
+
+    pub fn may_be_named(self, name: &str) -> bool {
+        if self.is_human() { is_person(name) } else { is_name(name) }
+    }
+}
+
 impl v1::State {
     /// Whether the request can still come to permit its action.
     pub fn is_open(self) -> bool {
@@ -64,10 +96,31 @@ impl v1::State {
     }
 }
 
+impl v1::Escalation {
+    pub fn has_come(&self) -> bool {
+        self.time.is_some_and(|time| time::time_until(time).is_zero())
+    }
+}
+
 impl v1::Request {
     /// For the `edits_seen` of a vote on it as it stands.
     pub fn edits_count(&self) -> u32 {
         self.edits.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    /// The steps of its escalation, in order.
+    pub fn escalations(&self) -> impl Iterator<Item = &v1::Escalation> {
+        self.escalation.iter().chain(&self.later_escalations)
+    }
+
+    /// The people whom its escalation has added by now.
+    pub fn added_voters(&self) -> impl Iterator<Item = &String> {
+        self.escalations().filter(|step| step.has_come()).flat_map(|step| &step.voters)
+    }
+
+    /// Who may vote by now. A name can repeat.
+    pub fn voters(&self) -> impl Iterator<Item = &String> {
+        self.requirements.iter().flat_map(|requirement| &requirement.voters).chain(self.added_voters())
     }
 
     /// Who has edited it, each once.

@@ -265,3 +265,31 @@ async fn an_export_follows_through_an_outage_and_goes_on_after_a_line() {
         export(lost).await.exits(65).says("does not go on");
     }
 }
+
+#[tokio::test]
+async fn token_and_policy_events_say_what_changed_and_a_token_when_it_was_used() {
+    let rule = "[[rule]]\nname = 'deploy'\nrun = 'helm secret-chart'\nverdict = 'ask'\nquorum = 2\n";
+    let broker = Broker::start(rule).await;
+    broker
+        .apply_policy(&format!("{}[agents.web]\nmode = 'off'", rule.replace('2', "1").replace("helm", "kubectl")))
+        .await;
+    let create = ["token", "create", "web", "--role", "agent", "--site", "prod", "--lifetime", "3d"];
+    let token = broker.admin_cli(&create).finish().await.exits(0).stdout;
+    let events = broker.admin().events().await;
+    let [.., policy, created] = events.as_slice() else { panic!("{events:?}") };
+    let changes =
+        ["agents.web: added, mode = \"off\"", "rule \"deploy\": quorum: 2 -> 1", "rule \"deploy\": run changed"];
+    assert_eq!(policy.changes, changes);
+    assert_eq!(created.changes[..3], ["name: web", "role: agent", "site: prod"]);
+    assert!(broker.admin_cli(&["audit", "export"]).finish().await.exits(0).stdout.contains("quorum: 2 -> 1"));
+
+    let admin = broker.admin();
+    let last_use =
+        async || admin.tokens(Default::default()).await.unwrap().into_iter().find(|it| it.name == "web")?.last_use_time;
+    assert_eq!(last_use().await, None);
+    broker.client(token.trim()).ask("ls").await;
+    countersign_tests::eventually("its use to be noted", last_use).await;
+    countersign_tests::eventually("a warning", async || broker.logs().contains("in use expires at").then_some(()))
+        .await;
+    assert!(broker.admin_cli(&["token", "list"]).finish().await.exits(0).stdout.contains("(soon)"));
+}

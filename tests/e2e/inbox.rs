@@ -5,8 +5,10 @@ use countersign_client::v1::{self, EventKind, Reason, Role, Scope, State};
 use countersign_tests::{Broker, Calls, Run, Setup, Terminal, countersign, eventually};
 use reqwest::header::{COOKIE, HeaderMap};
 
-pub const PAGES: [&str; 9] = [
+pub const PAGES: [&str; 11] = [
     "/",
+    "/review",
+    "/conversation?agent=local&session=s",
     "/history",
     "/history?q=touch&state=claimed",
     "/grants",
@@ -26,19 +28,25 @@ pub fn http() -> reqwest::ClientBuilder {
 pub struct Browser {
     http: reqwest::Client,
     url: String,
-    cookie: String,
+    pub cookie: String,
+    /// The start of a signed-in page's address.
+    pub base: String,
 }
 
 #[derive(Debug)]
 pub struct Page {
     pub status: u16,
-    headers: HeaderMap,
+    pub headers: HeaderMap,
     pub text: String,
 }
 
 impl Browser {
-    fn new(broker: &Broker) -> Self {
-        Self { http: http().build().unwrap(), url: broker.url(), cookie: String::new() }
+    pub fn new(broker: &Broker) -> Self {
+        Self::at(broker.url())
+    }
+
+    fn at(url: String) -> Self {
+        Self { http: http().build().unwrap(), url, cookie: String::new(), base: String::new() }
     }
 
     pub async fn signed_in(broker: &Broker, token: &str) -> Self {
@@ -49,25 +57,37 @@ impl Browser {
 
     async fn sign_in(&mut self, field: &str, secret: &str) -> Page {
         let page = self.send(self.form("/signin", &[(field, secret)]).header("origin", &self.url)).await;
-        let cookie = page.headers.get("set-cookie").and_then(|cookie| cookie.to_str().unwrap().split(';').next());
-        self.cookie = cookie.unwrap_or_default().into();
+        self.keep(&page);
         page
     }
 
+    /// Takes up the cookie that a page sets, and the key of the address that it leads to.
+    pub fn keep(&mut self, page: &Page) {
+        let cookie = page.headers.get("set-cookie").and_then(|cookie| cookie.to_str().unwrap().split(';').next());
+        self.cookie = cookie.unwrap_or_default().into();
+        let key = page.location().strip_prefix("/s/").and_then(|rest| rest.split('/').next());
+        self.base = key.map(|key| format!("/s/{key}")).unwrap_or_default();
+    }
+
+    /// The secret of its sign-in, which the inbox sends as a token.
+    pub fn secret(&self) -> String {
+        self.cookie.split_once('=').unwrap().1.to_owned() + self.base.trim_start_matches("/s/")
+    }
+
     pub async fn get(&self, path: &str) -> Page {
-        self.send(self.http.get(format!("{}{path}", self.url))).await
+        self.send(self.http.get(format!("{}{}{path}", self.url, self.base))).await
     }
 
     async fn csrf(&self) -> String {
         between(&self.get("/").await.text, "name=\"csrf\" value=\"", '"')
     }
 
-    async fn post(&self, path: &str, fields: &[(&str, &str)]) -> Page {
+    pub async fn post(&self, path: &str, fields: &[(&str, &str)]) -> Page {
         self.send(self.form(path, &[fields, &[("csrf", &self.csrf().await)]].concat())).await
     }
 
     fn form(&self, path: &str, fields: &[(&str, &str)]) -> reqwest::RequestBuilder {
-        self.http.post(format!("{}{path}", self.url)).form(fields)
+        self.http.post(format!("{}{}{path}", self.url, self.base)).form(fields)
     }
 
     async fn send(&self, request: reqwest::RequestBuilder) -> Page {
@@ -80,7 +100,13 @@ impl Browser {
     }
 }
 
-fn between(text: &str, start: &str, end: char) -> String {
+impl Page {
+    pub fn location(&self) -> &str {
+        self.headers.get("location").map_or("", |location| location.to_str().unwrap())
+    }
+}
+
+pub fn between(text: &str, start: &str, end: char) -> String {
     text.split_once(start).unwrap_or_else(|| panic!("{start} is not in {text}")).1.split(end).next().unwrap().into()
 }
 
@@ -124,7 +150,7 @@ async fn a_sign_in_ends_with_its_token_or_on_signing_out_and_is_no_token_itself(
     let (mut first, second) = (Browser::new(&broker), Browser::signed_in(&broker, &token).await);
     first.sign_in("code", &between(&link, "code=", '\n')).await;
 
-    let secret = first.cookie.split_once('=').unwrap().1;
+    let secret = &first.secret();
     for command in [&["token", "create", "more", "--role", "admin"][..], &["login", "--web"], &["backup", "copy"]] {
         broker.cli_as(secret, command).finish().await.exits(77).says("not a browser's sign-in");
     }
@@ -204,7 +230,7 @@ async fn an_auditor_only_reads_and_a_person_does_what_policy_lets_them() {
 }
 
 #[tokio::test]
-async fn history_is_searched_and_paged_and_the_overview_counts_it() {
+async fn history_is_searched_and_the_overview_counts_it() {
     let broker = Broker::start("[[rule]]\nname = \"touching\"\nrun = [\"touch\"]\nverdict = \"ask\"").await;
     let (agent, admin) = (broker.agent(), broker.admin());
     let mut ids = Vec::new();
@@ -217,14 +243,10 @@ async fn history_is_searched_and_paged_and_the_overview_counts_it() {
     let rows = async |path: &str| browser.get(path).await.text.matches("class=\"row\"").count();
 
     assert_eq!(rows("/history").await, 50);
-    assert_eq!(
-        rows(&format!("/history?before={}", between(&browser.get("/history").await.text, "?before=", '"'))).await,
-        5
-    );
     assert_eq!(rows("/history?q=FILE-5+local").await, 6);
-    assert_eq!(rows("/history?q=admin").await, 2);
+    assert_eq!(rows("/history?q=admin+touch").await, 2);
     assert_eq!(rows("/history?state=denied").await, 1);
-    assert_eq!(rows(&format!("/history?q={}", ids[7])).await, 1);
+    assert_eq!(rows(&format!("/history?q={}", ids[1])).await, 2);
     assert_eq!((rows("/").await, rows("/?q=file-54").await), (53, 1));
     assert_eq!(browser.get("/requests/nonsense").await.status, 404);
 
@@ -262,9 +284,9 @@ async fn the_demo_can_be_answered_in_its_inbox() {
     demo.shows("uit? ").await;
     let link = between(&demo.screen(), "inbox too: ", '\n');
     let (url, code) = link.trim().split_once("/signin?code=").unwrap();
-    let mut browser = Browser { http: http().build().unwrap(), url: url.into(), cookie: String::new() };
+    let mut browser = Browser::at(url.into());
     browser.sign_in("code", code).await;
-    let request = browser.get("/next").await.headers["location"].to_str().unwrap().to_owned();
+    let request = browser.get("/next").await.location().replace(&browser.base, "");
     browser.post(&format!("{request}/vote"), APPROVE).await;
     demo.shows("It ran").await;
     assert_eq!(demo.exit_code().await, Some(0));
@@ -320,4 +342,79 @@ async fn a_wider_grant_is_offered_listed_and_counted() {
     for page in ["/grants", "/overview"] {
         assert!(browser.get(page).await.text.contains("gh pr create"), "{page}");
     }
+}
+
+#[tokio::test]
+async fn the_cookie_alone_reads_and_changes_nothing() {
+    let broker = Broker::start("").await;
+    let (browser, id) =
+        (Browser::signed_in(&broker, &broker.admin_token()).await, broker.agent().hold("touch a").await);
+    let csrf = browser.csrf().await;
+    for base in ["", "/s/000000000000000000000000", "/s/x"] {
+        let thief = Browser { cookie: browser.cookie.clone(), base: base.into(), ..Browser::new(&broker) };
+        for path in PAGES.into_iter().chain(["/live", "/next"]) {
+            let page = thief.get(path).await;
+            assert!(page.status == 401 && !format!("{page:?}").contains(&browser.base), "{path}");
+        }
+        let vote = thief.form(&format!("/requests/{id}/vote"), &[APPROVE, &[("csrf", &csrf)]].concat());
+        assert_eq!(thief.send(vote).await.status, 401);
+    }
+    broker.cli_as(browser.cookie.split_once('=').unwrap().1, &["approve", &id]).finish().await.exits(78);
+    assert_eq!(Browser { base: browser.base.clone(), ..Browser::new(&broker) }.get("/").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_mistyped_address_gets_a_page() {
+    let broker = Broker::start("").await;
+    let browser = Browser::signed_in(&broker, &broker.admin_token()).await;
+    for (path, status) in [("/histroy", 404), ("/history/x", 400), ("/history/999", 404), ("/history?since=soon", 400)]
+    {
+        let page = browser.get(path).await;
+        assert!(page.status == status && page.text.contains("Back to the inbox"), "{path}: {page:?}");
+    }
+    assert!(Browser::new(&broker).get("/nothing/here").await.text.contains("no such page"));
+}
+
+#[tokio::test]
+async fn several_are_answered_at_once_but_not_one_that_has_changed() {
+    let broker = Broker::start("").await;
+    let (agent, admin) = (broker.agent(), broker.admin());
+    let ids = [agent.hold("touch a").await, agent.hold("touch b").await, agent.hold("touch c\ntouch d").await];
+    let browser = Browser::signed_in(&broker, &broker.admin_token()).await;
+    assert!(browser.get("/review").await.text.contains("touch d"));
+    admin.deny(&ids[1], "").await;
+
+    let ticks = ids.each_ref().map(|id| format!("request.{id}"));
+    assert_eq!(browser.post("/review", &[(&ticks[0], "0")]).await.status, 400);
+    let page = browser.post("/review", &[("decision", "approve"), (&ticks[0], "0"), (&ticks[1], "0")]).await.text;
+    assert!(page.contains("You approved this.") && page.contains("Too late"), "{page}");
+    let states = [State::Approved, State::Denied, State::Pending];
+    for (id, state) in ids.iter().zip(states) {
+        assert_eq!(admin.request(id).await.unwrap().state(), state);
+    }
+    assert_eq!(admin.grants(Default::default()).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn grants_shows_yolos_and_tells_a_dormant_grant_from_a_live_one() {
+    let settings = "retention = '1s'";
+    let broker = Broker::with(Setup { policy: "approvers = ['admin', 'ana']", settings, ..Setup::default() }).await;
+    let (agent, ana) = (broker.agent(), broker.new_client("ana", Role::Person).await);
+    let id = agent.hold("touch hers").await;
+    ana.approve(&id, Scope::Always).await;
+    assert!(agent.claim(&id, &countersign_tests::shell("touch hers")).await.is_ok());
+    broker.admin_cli(&["session", "yolo", "night", "--agent", "local"]).finish().await.exits(0);
+    let browser = Browser::signed_in(&broker, &broker.admin_token()).await;
+    let page = async |query: &str| browser.get(&format!("/grants?q={query}")).await.text;
+    assert!(page("").await.contains("night") && !page("").await.contains("dormant"));
+    assert!(page("ANA+hers").await.contains("touch hers") && !page("ana").await.contains("night"));
+
+    broker.apply_policy("").await;
+    assert!(page("hers").await.contains("It allows nothing now"));
+    assert_eq!(agent.ask("touch hers").await.state(), State::Pending);
+    eventually("retention", async || (!page("").await.contains(&format!("requests/{id}"))).then_some(())).await;
+
+    assert_eq!(browser.post("/yolo/end", &[("agent", "local"), ("session", "night")]).await.status, 303);
+    assert!(!page("").await.contains("night"));
+    broker.cli_as(&browser.secret(), &["session", "yolo", "night", "--agent", "local"]).finish().await.exits(77);
 }

@@ -50,6 +50,8 @@ fn check(page: &str, text: &str) -> Result<usize, String> {
             }
             // tests/peers/kubernetes gives each to Helm.
             "yaml" if page == "deploy.md" => {}
+            // tests/e2e/deploy/issuers.rs runs its script.
+            "yaml" if page == "issuers.md" && yamls == 0 => yamls += 1,
             // tests/peers/python gives the first to Hermes.
             "yaml" if page == "agents-hermes.md" && yamls == 0 => yamls += 1,
             "" | "text" if example.parse::<toml::Table>().is_ok_and(|table| !table.is_empty()) => {

@@ -41,9 +41,10 @@ impl Policy {
     fn terms(self, action: u8, context: Context) -> Terms {
         let voters = self.voters().iter().map(ToString::to_string).collect();
         Terms {
-            requirements: vec![Requirement { voters, quorum: self.quorum(action, context) }],
+            requirements: vec![Requirement::new(voters, self.quorum(action, context))],
             scopes: vec![Scope::Once, Scope::Session, Scope::Always],
             escalation: None,
+            later_escalations: Vec::new(),
             targets: vec![TARGET.into()],
             remind_every: None,
             claim_within: CLAIM_WITHIN,
@@ -154,13 +155,19 @@ impl World {
             (178..180, _) => EndSession { agent, session }.into(),
             (180..182, _) => Freeze::default().into(),
             (182, _) => {
-                let confirm = ChangeTokens { id_or_name: "ana".into(), change: TokenChange::Confirm };
+                let confirm =
+                    ChangeTokens { id_or_name: "ana".into(), aliases: Vec::new(), change: TokenChange::Confirm };
                 self.script = vec![Unfreeze { seen: u64::MAX }.into(), confirm.into()];
                 BeginEpoch {}.into()
             }
             (183..187, _) => {
                 *subject = self.random.random_range(0..6);
-                ActivatePolicy { digests: self.digest(Digested::Policy, *subject), text: self.sealed(0) }.into()
+                ActivatePolicy {
+                    digests: self.digest(Digested::Policy, *subject),
+                    text: self.sealed(0),
+                    changes: Vec::new(),
+                }
+                .into()
             }
             (187..220, _) if seen.is_frozen => Unfreeze { seen: seen.head.last_freeze }.into(),
             (187..202, _) => self.delivery(id).into(),

@@ -12,6 +12,7 @@ mod nats;
 mod port;
 mod process;
 mod relay;
+mod signer;
 mod terminal;
 mod wire;
 
@@ -28,6 +29,7 @@ pub use self::laptop::Laptop;
 pub use self::nats::Nats;
 pub use self::port::Port;
 pub use self::process::{Finished, Process, Run, countersign, other_build};
+pub use self::signer::{Signer, unix_time};
 pub use self::terminal::Terminal;
 pub use self::wire::Wire;
 

@@ -1,66 +1,27 @@
-//! Grants, sessions and policy.
+//! Sessions and policy.
 
 use std::time::Duration;
 
-use countersign_proto::v1::{self, Context, Reason};
+use countersign_proto::v1::{self, Reason};
 
-use super::paging::Page;
 use super::{Api, ApiError, Call, Reply, Visibility, input, terms};
-use crate::keys::Sealing;
-use crate::ledger::GrantDescription;
-use crate::ledger::{Asker, EndSession, Grant, Origin, Rejection, ResetSession, RevokeGrant, Seen, SetYolo, tables};
+use crate::ledger::{EndSession, Origin, Rejection, ResetSession, Seen, SetYolo};
 use crate::log::Committed;
 use crate::policy_file::{ActivateError, Validated};
-use crate::store::Order;
 
 const YOLO_MAX: Duration = Duration::from_hours(24);
 
 impl Api {
-    pub async fn list_grants(&self, call: &Call, input: v1::ListGrantsRequest) -> Reply<v1::ListGrantsResponse> {
-        let page = Page::new(input.page_size, &input.page_token, Order::Ascending)?;
-        let view = self.view_at(input.min_cursor).await?;
-        let sees = Visibility::of(call, &view);
-        let (grants, next_page_token) = page.read(&view, &tables::GRANTS, (), |grant| {
-            let matches = (input.agent.is_empty() || input.agent == grant.asker.agent) && sees.grant(&grant)?;
-            matches.then(|| self.present_grant(grant)).transpose()
-        })?;
-        Ok(v1::ListGrantsResponse { grants, next_page_token, cursor: Some(view.head.cursor()) })
-    }
-
-    fn present_grant(&self, grant: Grant) -> Reply<v1::Grant> {
-        let GrantDescription { summary, reach, as_rule } =
-            self.keys.open(Sealing::Grant, &grant.reach.mac, &grant.description)?;
-        Ok(v1::Grant {
-            id: grant.id.to_string(),
-            scope: grant.scope.into(),
-            similar: !grant.similar.is_empty(),
-            unattended: grant.asker.is_unattended(),
-            agent: grant.asker.agent,
-            site: grant.asker.site,
-            session: grant.asker.session,
-            summary,
-            reach,
-            as_rule,
-            voters: grant.votes.into_iter().map(|vote| vote.person).collect(),
-            create_time: Some(self.log.date(grant.created)?),
-            expire_time: grant.expires.map(|time| self.log.date(time)).transpose()?,
-        })
-    }
-
-    pub async fn revoke_grant(&self, call: &Call, input: v1::RevokeGrantRequest) -> Reply<v1::RevokeGrantResponse> {
-        let (id, view) = (input::request_id(&input.id)?, self.view_at(None).await?);
-        let grant = tables::GRANTS.get(&view.tables, id.number)?;
-        if grant.map(|grant| Visibility::of(call, &view).grant(&grant)).transpose()? != Some(true) {
-            return Err(Rejection::NoSuchGrant(id).into());
-        }
-        let Committed { cursor, .. } = self.commit(call, RevokeGrant { id }).await?;
-        Ok(v1::RevokeGrantResponse { cursor: Some(cursor) })
-    }
-
     pub async fn set_yolo(&self, call: &Call, input: v1::SetYoloRequest) -> Reply<v1::SetYoloResponse> {
         let (agent, session) = (input::name("agent", &input.agent)?, input::required_label("session", &input.session)?);
         let lasts = input::duration_up_to("duration", input.duration, YOLO_MAX)?;
         match lasts {
+            Some(_) if call.sign_in.is_some() => {
+                return Err(ApiError::new(
+                    Reason::WrongRole,
+                    "starting a yolo needs a token, and not a browser's sign-in",
+                ));
+            }
             Some(_) => self.require_approver(call, &agent).await?,
             None => self.require_sight(call, &agent, &session).await?,
         }
@@ -94,9 +55,7 @@ impl Api {
     }
 
     async fn require_approver(&self, call: &Call, agent: &str) -> Reply<()> {
-        let asker = Asker { agent: agent.into(), session: String::new(), context: Context::Cli, site: String::new() };
-        let terms = terms::ledger_terms(&self.log.view()?.policy()?.terms(agent, &[]), &asker);
-        if terms.admits(&call.caller.name, false) {
+        if terms::of_agent(&*self.log.view()?.policy_for(&call.caller.name)?, agent).admits(&call.caller.name, 0) {
             return Ok(());
         }
         Err(self.forbid(call, None, Rejection::NotAVoter(call.caller.name.clone()).into()).await)
@@ -119,7 +78,7 @@ impl Api {
     pub async fn apply_policy(&self, call: &Call, input: v1::ApplyPolicyRequest) -> Reply<v1::ApplyPolicyResponse> {
         let validated = tokio::task::block_in_place(|| Validated::new("policy", &input.text, &self.keys));
         let validated = validated.map_err(refusal)?;
-        let warnings = validated.warnings.clone();
+        let warnings = validated.warnings(&self.log);
         // So that one which is logged late does not replace a newer policy.
         let origin = Origin { judged_under: Some(self.view_at(None).await?.head.policy_generation), ..call.origin() };
         let generation = match self.policy_path.clone() {

@@ -109,9 +109,7 @@ fn terms_of_edit(judged: &Judged, request: &Request, editor: &str) -> Reply<Term
         }
         Ruling::Ask(stated) => terms::ledger_terms(stated, &request.asker),
         // The agent could have done this without anyone.
-        Ruling::Allow(_) => {
-            Terms { requirements: vec![Requirement { voters: vec![editor.into()], quorum: 1 }], ..shown.clone() }
-        }
+        Ruling::Allow(_) => Terms { requirements: vec![Requirement::new(vec![editor.into()], 1)], ..shown.clone() },
     };
     if !terms.can_be_met() {
         return refused("nobody could approve the action");

@@ -64,7 +64,6 @@ fn events_after(view: &View, call: &Call, after: Cursor, limit: usize) -> Reply<
     let events = StoredEvent::after(&view.tables, &view.head, after.sequence, limit)?;
     let cursor = Cursor { sequence: after.sequence + events.len() as u64, ..after };
     let sees = Visibility::of(call, view);
-    let seen =
-        events.into_iter().filter_map(|event| sees.event(&event).map(|is_seen| is_seen.then_some(event)).transpose());
+    let seen = events.into_iter().filter_map(|event| sees.event(event).transpose());
     Ok((seen.collect::<Result<_, _>>()?, cursor))
 }

@@ -31,7 +31,7 @@ impl Api {
                     Visibility::of(call, &view)
                 };
                 agents = agents_like(&pattern.to_lowercase(), &view, &sees)?;
-            } else if !view.policy()?.is_top_level_approver(&person) {
+            } else if !view.policy_for(&person)?.is_top_level_approver(&person) {
                 let message = "only admins and the top-level approvers freeze everything; name the agents to freeze";
                 return Err(self.forbid(call, identity, ApiError::new(Reason::WrongRole, message)).await);
             }
@@ -84,11 +84,11 @@ impl Api {
     }
 }
 
-/// Of all that have or had a token, or have a ServiceAccount. A mistyped pattern must not pass for a freeze.
+/// Of all that have or had a token, or that an issuer vouches for. A mistyped pattern must not pass for a freeze.
 fn agents_like(pattern: &str, view: &View, sees: &Visibility) -> Reply<Vec<String>> {
     let tokens = tables::TOKENS.all(&view.tables, ())?;
     let named = tokens.iter().filter(|token| matches!(token.role, Role::Agent | Role::Cron)).map(|token| &token.name);
-    let all: BTreeSet<_> = named.chain(view.policy()?.service_account_agents()).collect();
+    let all: BTreeSet<_> = named.chain(view.policy()?.agents_of_issuers()).collect();
     let agents = Vec::from_iter(all.into_iter().filter(|it| is_agent_like(pattern, it) && sees.agent(it)).cloned());
     if agents.is_empty() {
         return Err(ApiError::new(Reason::NotFound, "no agent that you see has such a name, so nothing was frozen"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_policy::Shown;
 use countersign_proto::time::{self, WireDuration};
 use countersign_proto::v1::Reason;
-use countersign_proto::{LABEL_BYTES_MAX, is_label, is_name};
+use countersign_proto::{LABEL_BYTES_MAX, is_label, is_name, is_person};
 
 use super::{ApiError, Reply};
 use crate::ledger::{Millis, RequestId};
@@ -29,6 +29,22 @@ pub fn name(field: &str, text: &str) -> Reply<String> {
         return Err(ApiError::invalid(format!("`{field}` must match [a-z0-9_-]+ and have 64 characters at most")));
     }
     Ok(text.to_owned())
+}
+
+/// A name, or a person's e-mail address in any case.
+pub fn person(field: &str, text: &str) -> Reply<String> {
+    match text.to_ascii_lowercase() {
+        email if email.contains('@') && is_person(&email) => Ok(email),
+        _ => name(field, text),
+    }
+}
+
+/// Whether each word of a search is in one of `texts`, in any case.
+pub fn has_words<'t>(query: &str, texts: impl IntoIterator<Item = &'t str>) -> bool {
+    query.is_empty() || {
+        let text = Vec::from_iter(texts).join(" ").to_lowercase();
+        query.to_lowercase().split_whitespace().all(|word| text.contains(word))
+    }
 }
 
 /// Short text that is stored and shown as it is, so it may hide nothing. It may be empty.

@@ -9,6 +9,7 @@ mod describing;
 mod editing;
 mod events;
 mod freeze;
+mod grants;
 mod input;
 mod job_asking;
 mod jobs;

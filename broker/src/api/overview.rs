@@ -56,9 +56,7 @@ fn overview(api: &Api, call: &Call, view: &View, period_ms: u64, count: u64) -> 
         let index = clock.date(stored.time).0.checked_sub(start).map(|offset| (offset / period_ms) as usize);
         let Some(period) = index.and_then(|index| periods.get_mut(index)) else { continue };
         let event = Event::decode(stored.bytes.as_slice()).map_err(ApiError::internal)?;
-        if !sees.event(&event)? {
-            continue;
-        }
+        let Some(event) = sees.event(event)? else { continue };
         let kind = event.kind();
         let request = || {
             RequestId::parse(&event.request_id)

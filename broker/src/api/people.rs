@@ -10,7 +10,7 @@ impl Api {
         let view = self.view_at(None).await?;
         let policy = view.policy()?;
         let find = |name: &String| {
-            let name = input::name("names", name)?;
+            let name = policy.name_of(&input::required_label("names", name)?).to_owned();
             let mut accounts = policy.accounts_of(&name);
             let last = tables::ACTIVITY.get(&view.tables, &name)?.filter(|last| accounts.contains(&last.account));
             accounts.sort_by_key(|account| last.as_ref().is_none_or(|last| last.account != *account));

@@ -58,16 +58,16 @@ impl Api {
         let is_judged_anew = request.stage.is_pending() && request.policy_generation != view.head.policy_generation;
         let held =
             if is_judged_anew { Some(terms::of_request(view.policy()?, request)) } else { request.terms.clone() };
-        if let Some(Terms { requirements, scopes, targets, remind_every, escalation, .. }) = held {
-            let requirement = |Requirement { voters, quorum }| v1::Requirement { voters, quorum };
+        if let Some(terms) = held {
+            let mut steps = terms.escalations().cloned().map(|Escalation { after, voters, targets, .. }| {
+                v1::Escalation { time: date(request.created + after), voters, targets }
+            });
+            (shown.escalation, shown.later_escalations) = (steps.next(), steps.collect());
+            let Terms { requirements, scopes, targets, remind_every, .. } = terms;
+            let requirement = |Requirement { voters, quorum, .. }| v1::Requirement { voters, quorum };
             shown.requirements = requirements.into_iter().map(requirement).collect();
             shown.scopes = scopes.into_iter().map(Into::into).collect();
             (shown.targets, shown.remind_every) = (targets, remind_every.map(Into::into));
-            shown.escalation = escalation.map(|Escalation { after, voters, targets }| v1::Escalation {
-                time: date(request.created + after),
-                voters,
-                targets,
-            });
         }
         shown.notice = notice(&shown);
         Ok(shown)

@@ -1,5 +1,7 @@
 //! The audit trail as it is stored. The broker hands out the bytes, and the reader checks the chain.
 
+use std::collections::BTreeSet;
+
 use countersign_proto::time::{Timestamp, system_time};
 use countersign_proto::v1::{self, Event, Record};
 use prost::Message;
@@ -7,12 +9,15 @@ use prost::Message;
 use super::paging::page_size;
 use super::{Api, Call, Reply, Visibility, input};
 use crate::keys::{Keyring, Sealing};
-use crate::ledger::StoredCard;
-use crate::ledger::{Head, RequestId, WallTime, tables};
-use crate::store::{Snapshot, StoreError};
+use crate::ledger::index::{self, Search, Term};
+use crate::ledger::{Brief, Head, RequestId, StoredCard, WallTime, tables};
+use crate::store::{Order, Snapshot, StoreError};
 
 const PAGE_BYTES_MAX: usize = 2 << 20;
 const EVENTS_READ_MAX: usize = 50_000;
+/// A search for words has to unseal each event's action.
+const SUMMARIES_READ_MAX: usize = 5000;
+const SUMMARY_CHARS_MAX: usize = 200;
 
 impl Api {
     pub async fn list_records(
@@ -25,16 +30,18 @@ impl Api {
         }
         let view = self.view_at(None).await?;
         let sees = Visibility::of(call, &view);
-        let read = || read_records(&view.tables, &self.keys, &filter, &|event| sees.event(event));
+        input::label("query", &filter.query)?;
+        let read = || read_records(&view.tables, &self.keys, &filter, Some(&sees));
         Ok(v1::ListRecordsResponse { partial: !sees.is_total(), ..tokio::task::block_in_place(read)? })
     }
 }
 
+/// With `sees` unset, the reader sees everything.
 pub fn read_records(
     tables: &Snapshot,
     keys: &Keyring,
     filter: &v1::ListRecordsRequest,
-    sees: &dyn Fn(&Event) -> Result<bool, StoreError>,
+    sees: Option<&Visibility>,
 ) -> Result<v1::ListRecordsResponse, StoreError> {
     let head = Head::read(tables)?;
     let (first, last) = bounds(tables, &head, filter)?;
@@ -46,21 +53,38 @@ pub fn read_records(
         head_hash: head.hash.map(|hash| hash.0.to_vec()).unwrap_or_default(),
         ..Default::default()
     };
-    let mut bytes = 0;
-    for (read, rising) in (first..=last).enumerate() {
-        let sequence = if filter.newest_first { last - (rising - first) } else { rising };
-        if page.records.len() == page_size(filter.page_size) || bytes > PAGE_BYTES_MAX || read == EVENTS_READ_MAX {
-            page.next = sequence;
-            break;
+    let order = if filter.newest_first { Order::Descending } else { Order::Ascending };
+    let mut search = Search { tables, head: &head, clauses: clauses(filter, sees)?, range: first..=last, order };
+    let reader = Reader { tables, keys, filter, sees };
+    let (mut bytes, mut read) = (0, 0);
+    let read_max = if filter.query.is_empty() { EVENTS_READ_MAX } else { SUMMARIES_READ_MAX };
+    while let Some(candidates) = search.next_block()? {
+        for sequence in candidates {
+            if page.records.len() == page_size(filter.page_size) || bytes > PAGE_BYTES_MAX || read == read_max {
+                return Ok(v1::ListRecordsResponse { next: sequence, ..page });
+            }
+            let record = match reader.record(sequence) {
+                Err(StoreError::Damaged(_)) => Some(Record { sequence, damaged: true, ..Record::default() }),
+                record => record?,
+            };
+            (bytes, read) = (bytes + record.as_ref().map_or(0, Message::encoded_len), read + 1);
+            page.records.extend(record);
         }
-        let record = match record(tables, keys, sequence, filter, sees) {
-            Err(StoreError::Damaged(_)) => Some(Record { sequence, damaged: true, ..Record::default() }),
-            record => record?,
-        };
-        bytes += record.as_ref().map_or(0, Message::encoded_len);
-        page.records.extend(record);
     }
     Ok(page)
+}
+
+fn clauses(filter: &v1::ListRecordsRequest, sees: Option<&Visibility>) -> Result<Vec<Vec<Term>>, StoreError> {
+    let term = |term: fn(&str) -> Term, wanted: &str| Vec::from_iter((!wanted.is_empty()).then(|| term(wanted)));
+    let clauses = [
+        term(Term::session, &filter.session),
+        term(Term::rule, &filter.rule),
+        term(Term::actor, &filter.actor),
+        term(Term::agent, &filter.agent),
+        filter.kinds.iter().copied().map(Term::kind).collect::<BTreeSet<_>>().into_iter().collect(),
+        sees.map(Visibility::index_terms).transpose()?.flatten().unwrap_or_default(),
+    ];
+    Ok(clauses.into_iter().filter(|clause| !clause.is_empty()).collect())
 }
 
 fn bounds(tables: &Snapshot, head: &Head, filter: &v1::ListRecordsRequest) -> Result<(u64, u64), StoreError> {
@@ -88,37 +112,80 @@ fn first_from(tables: &Snapshot, head: &Head, time: Timestamp) -> Result<u64, St
     Ok(low)
 }
 
-/// A gap matches every filter, so that no reader overlooks it.
-fn record(
-    tables: &Snapshot,
-    keys: &Keyring,
-    sequence: u64,
-    filter: &v1::ListRecordsRequest,
-    sees: &dyn Fn(&Event) -> Result<bool, StoreError>,
-) -> Result<Option<Record>, StoreError> {
-    let mut record = Record { sequence, ..Record::default() };
-    let Some(stored) = tables::EVENTS.get(tables, sequence)? else { return Ok(Some(record)) };
-    let event = Event::decode(stored.bytes.as_slice()).map_err(|_| StoreError::Damaged("events"))?;
-    if !matches(filter, &event) || !sees(&event)? {
-        return Ok(None);
-    }
-    record.event = stored.bytes;
-    if !event.card_hash.is_empty() {
-        let sealed = tables::CARDS.require(tables, event.cursor.unwrap_or_default().sequence)?;
-        let card: StoredCard =
-            keys.open(Sealing::Card, &event.card_hash, &sealed).map_err(|_| StoreError::Damaged("cards"))?;
-        if filter.with_actions {
-            record.action = card.past()?;
-        } else {
-            (record.card_salt, record.card) = card.into_hashed_parts();
+struct Reader<'a> {
+    tables: &'a Snapshot,
+    keys: &'a Keyring,
+    filter: &'a v1::ListRecordsRequest,
+    sees: Option<&'a Visibility<'a>>,
+}
+
+impl Reader<'_> {
+    /// A gap matches every filter, so that no reader overlooks it.
+    fn record(&self, sequence: u64) -> Result<Option<Record>, StoreError> {
+        let (mut record, filter) = (Record { sequence, ..Record::default() }, self.filter);
+        let Some(stored) = tables::EVENTS.get(self.tables, sequence)? else { return Ok(Some(record)) };
+        let event = stored.event().ok_or(StoreError::Damaged("events"))?;
+        let changes = event.changes.len();
+        let event = match (matches(filter, &event), self.sees) {
+            (false, _) => None,
+            (true, Some(sees)) => sees.event(event)?,
+            (true, None) => Some(event),
+        };
+        let Some(event) = event else { return Ok(None) };
+        record.event = if event.changes.len() == changes { stored.bytes } else { event.encode_to_vec() };
+        if filter.with_summaries || !filter.query.is_empty() {
+            let summary = self.summary(&event)?;
+            if !mentions(&event, &summary, &filter.query) {
+                return Ok(None);
+            }
+            if filter.with_summaries {
+                return Ok(Some(Record { summary, ..record }));
+            }
         }
+        match self.card(&event)? {
+            Some(card) if filter.with_actions => record.action = card.past()?,
+            Some(card) => (record.card_salt, record.card) = card.into_hashed_parts(),
+            None => {}
+        }
+        Ok(Some(record))
     }
-    Ok(Some(record))
+
+    fn card(&self, event: &Event) -> Result<Option<StoredCard>, StoreError> {
+        if event.card_hash.is_empty() {
+            return Ok(None);
+        }
+        let sealed = tables::CARDS.require(self.tables, event.cursor.unwrap_or_default().sequence)?;
+        self.keys.open(Sealing::Card, &event.card_hash, &sealed).map(Some).map_err(|_| StoreError::Damaged("cards"))
+    }
+
+    fn summary(&self, event: &Event) -> Result<String, StoreError> {
+        let request = index::request_of(event).map(|id| tables::REQUESTS.get_if_whole(self.tables, id.number));
+        if let Some(request) = request.transpose()?.flatten() {
+            let brief = self.keys.open(Sealing::Brief, &request.fingerprint.card.0, &request.brief);
+            let Brief { summary, title, .. } = brief.map_err(|_| StoreError::Damaged("requests"))?;
+            return Ok(if title.is_empty() { summary } else { title });
+        }
+        let body = self.card(event)?.map(|card| card.card()).transpose()?.unwrap_or_default().body;
+        let line = body.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+        let mut summary: String = line.take(SUMMARY_CHARS_MAX + 1).collect();
+        if summary.chars().count() > SUMMARY_CHARS_MAX {
+            summary.push('…');
+        }
+        Ok(summary.trim_end().into())
+    }
+}
+
+fn mentions(event: &Event, summary: &str, query: &str) -> bool {
+    let own = [&event.request_id, &event.agent, &event.session, &event.site, &event.tool, &event.actor, &event.subject];
+    input::has_words(
+        query,
+        own.into_iter().chain(&event.rules).chain(&event.changes).map(String::as_str).chain([summary]),
+    )
 }
 
 fn matches(filter: &v1::ListRecordsRequest, event: &Event) -> bool {
-    let wanted = [&filter.request_id, &filter.agent, &filter.session, &filter.actor];
-    let actual = [&event.request_id, &event.agent, &event.session, &event.actor];
+    let wanted = [&filter.request_id, &filter.agent, &filter.session, &filter.actor, &filter.site];
+    let actual = [&event.request_id, &event.agent, &event.session, &event.actor, &event.site];
     wanted.into_iter().zip(actual).all(|(wanted, actual)| wanted.is_empty() || wanted == actual)
         && (filter.kinds.is_empty() || filter.kinds.contains(&event.kind))
         && (filter.rule.is_empty() || event.rules.contains(&filter.rule))

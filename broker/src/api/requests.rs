@@ -57,7 +57,7 @@ impl Api {
         let order = if input.newest_first { Order::Descending } else { Order::Ascending };
         let page = Page::new(input.page_size, &input.page_token, order)?;
         let view = self.view_at(input.min_cursor).await?;
-        let query = input::label("query", &input.query)?.to_lowercase();
+        let query = input::label("query", &input.query)?;
         let sees = Visibility::of(call, &view);
         let show = |request: Request| {
             let matches = (states.is_empty() || states.contains(&request.stage.state()))
@@ -76,12 +76,8 @@ impl Api {
 }
 
 fn mentions(request: &v1::Request, query: &str) -> bool {
-    if query.is_empty() {
-        return true;
-    }
     let own =
         [&request.id, &request.summary, &request.title, &request.agent, &request.session, &request.site, &request.tool];
     let fields = own.into_iter().chain(&request.rules).chain(request.votes.iter().map(|vote| &vote.person));
-    let text = fields.map(String::as_str).collect::<Vec<_>>().join(" ").to_lowercase();
-    query.split_whitespace().all(|word| text.contains(word))
+    input::has_words(query, fields.map(String::as_str))
 }

@@ -1,4 +1,4 @@
-//! Signing a browser in.
+//! Signing a browser in, and a terminal from there.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use countersign_proto::v1::{self};
 
 use super::{Api, ApiError, Call, Reply};
 use crate::keys::{Sha256, new_secret, token_hash};
-use crate::ledger::{EndSignIn, Identity, StartSignIn};
+use crate::ledger::{EndSignIn, Identity, SignInTerminal, StartSignIn};
 
 const CODE_LIFETIME: Duration = Duration::from_mins(15);
 const SIGN_IN_LIFETIME: Duration = Duration::from_hours(7 * 24);
@@ -38,6 +38,18 @@ impl Api {
         let (secret, code) = (new_secret(), Some(call.own_sign_in()?));
         let start = StartSignIn { hash: token_hash(&secret), lifetime: SIGN_IN_LIFETIME.into(), code };
         Ok(v1::SignInResponse { secret, expire_time: Some(self.log.date(self.commit(call, start).await?.answer)?) })
+    }
+
+    pub async fn sign_in_terminal(
+        &self,
+        call: &Call,
+        input: v1::SignInTerminalRequest,
+    ) -> Reply<v1::SignInTerminalResponse> {
+        call.own_sign_in()?;
+        let hash =
+            hex::FromHex::from_hex(input.sha256).map_err(|_| ApiError::invalid("`sha256` is 64 hexadecimal digits"))?;
+        self.commit(call, SignInTerminal { hash: Sha256(hash) }).await?;
+        Ok(v1::SignInTerminalResponse {})
     }
 
     pub async fn sign_out(&self, call: &Call, _: v1::SignOutRequest) -> Reply<v1::SignOutResponse> {

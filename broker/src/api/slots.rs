@@ -80,8 +80,13 @@ impl Api {
         let (agent, job) = (agent_filter(call, &input.agent), Some(&input.job).filter(|job| !job.is_empty()));
         let sees = Visibility::of(call, &view);
         let (slots, next_page_token) = page.read(&view, &tables::SLOTS, agent.map(|agent| (agent, job)), |slot| {
-            let matches = sees.session(&slot.name.agent, &slot.name.job) && job.is_none_or(|job| *job == slot.name.job);
-            Ok(matches.then(|| present(slot, &view.head.clock)))
+            let matches = sees.session(&slot.name.agent, &slot.name.job)
+                && job.is_none_or(|job| *job == slot.name.job)
+                && (input.site.is_empty() || input.site == slot.name.site);
+            let refused = slot.hindrances.refused.filter(|_| matches);
+            let refused = refused.map(|id| tables::REQUESTS.get_if_whole(&view.tables, id.number)).transpose()?;
+            let cause = refused.flatten().map(|request| request.stage.cause()).unwrap_or_default().into();
+            Ok(matches.then(|| v1::Slot { cause, ..present(slot, &view.head.clock) }))
         })?;
         Ok(v1::ListSlotsResponse { slots, next_page_token, cursor: Some(view.head.cursor()) })
     }
@@ -148,5 +153,6 @@ pub(super) fn present(slot: Slot, clock: &Clock) -> v1::Slot {
         request_id: request.map(|id| id.to_string()).unwrap_or_default(),
         runner_site: slot.runner_site,
         triggered_by: slot.triggered_by,
+        ..Default::default()
     }
 }

@@ -1,7 +1,7 @@
 //! Policy's terms as the ledger takes them, and who may answer a request now.
 
 use countersign_policy::{self as policy, Policy, Unattended};
-use countersign_proto::v1::Scope;
+use countersign_proto::v1::{Context, Scope};
 
 use crate::ledger::{Asker, Escalation, Handling, Request, Requirement, Terms};
 
@@ -17,11 +17,17 @@ pub fn of_request(policy: &Policy, request: &Request) -> Terms {
     // card while they approve anything at all. The claim is judged afresh, and refused if they were the wrong ones.
     if !gone.is_empty() {
         if kept.is_empty() {
-            now = Terms { requirements: Vec::new(), escalation: None, ..shown.clone() };
+            now = Terms { requirements: Vec::new(), ..shown.clone() }.with_escalations([]);
         }
-        now.requirements.push(Requirement { voters: policy.all_approvers(), quorum: 1 });
+        now.requirements.push(Requirement::new(policy.all_approvers(), 1));
     }
-    now.within(shown)
+    now.within(&shown.clone().with_members(|group| policy.provider_members(group).cloned().collect()))
+}
+
+/// The terms for what no rule of its own holds.
+pub fn of_agent(policy: &Policy, agent: &str) -> Terms {
+    let asker = Asker { agent: agent.into(), session: String::new(), context: Context::Cli, site: String::new() };
+    ledger_terms(&policy.terms(agent, &[]), &asker)
 }
 
 /// How many denials stop a session's cards. Requests that name no session are no one conversation, so none do.
@@ -48,18 +54,23 @@ pub fn ledger_terms(terms: &policy::Terms, asker: &Asker) -> Terms {
         policy::Scope::Session => (!asker.session.is_empty()).then_some(Scope::Session),
         policy::Scope::Always => Some(Scope::Always),
     };
-    let requirement = |each: &policy::Requirement| Requirement { voters: each.voters.clone(), quorum: each.quorum };
+    let requirement =
+        |policy::Requirement { voters, groups, quorum }: policy::Requirement| Requirement { voters, groups, quorum };
+    let step = |policy::Escalation { after, approvers, groups, notify }: policy::Escalation| Escalation {
+        after: after.into(),
+        targets: if notify.is_empty() {
+            approvers.iter().map(|name| format!("person:{name}")).collect()
+        } else {
+            notify
+        },
+        voters: approvers,
+        groups,
+    };
     Terms {
-        requirements: terms.requirements.iter().map(requirement).collect(),
+        requirements: terms.requirements.iter().cloned().map(requirement).collect(),
         scopes: terms.scopes.iter().filter_map(scope).collect(),
-        escalation: terms.escalation.as_ref().map(|later| Escalation {
-            after: later.after.into(),
-            voters: later.approvers.clone(),
-            targets: match later.notify.as_slice() {
-                [] => later.approvers.iter().map(|name| format!("person:{name}")).collect(),
-                notify => notify.to_vec(),
-            },
-        }),
+        escalation: None,
+        later_escalations: Vec::new(),
         targets: terms.notify.clone(),
         remind_every: terms.remind_every.map(Into::into),
         claim_within: terms.claim_within.unwrap_or(timeout(terms, asker)).into(),
@@ -67,4 +78,5 @@ pub fn ledger_terms(terms: &policy::Terms, asker: &Asker) -> Terms {
         session_grant_for: terms.session_grant_for.into(),
         claim_by: None,
     }
+    .with_escalations(terms.escalation.iter().cloned().map(step))
 }

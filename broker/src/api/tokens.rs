@@ -16,7 +16,11 @@ impl Api {
         let view = self.view_at(None).await?;
         let freezes = if call.caller.is_asker() { Vec::new() } else { self.present_freezes(&view)? };
         let reason = freezes.iter().rev().map(|freeze| &freeze.reason).find(|reason| !reason.is_empty());
+        let token = tables::TOKENS.get(&view.tables, call.caller.token.0)?.map(|token| present(token, &view.clock()));
+        let v1::Token { expire_time, from_sign_on, .. } = token.unwrap_or_default();
         Ok(v1::WhoAmIResponse {
+            expire_time,
+            from_sign_on,
             name: call.caller.name.clone(),
             role: call.caller.role.into(),
             site: call.site.clone().unwrap_or_default(),
@@ -27,21 +31,22 @@ impl Api {
             freezes,
             agent_freezes: if call.caller.is_asker() { Vec::new() } else { self.present_agent_freezes(call, &view)? },
             may_freeze_everything: call.caller.role == Role::Admin
-                || (call.caller.role == Role::Person && view.policy()?.is_top_level_approver(&call.caller.name)),
+                || (call.caller.role == Role::Person
+                    && view.policy_for(&call.caller.name)?.is_top_level_approver(&call.caller.name)),
             cursor: Some(view.head.cursor()),
             public_url: self.settings.public_url.clone(),
         })
     }
 
     pub async fn create_token(&self, call: &Call, input: v1::CreateTokenRequest) -> Reply<v1::CreateTokenResponse> {
-        let role = input::known("role", input.role)?;
+        let role: Role = input::known("role", input.role)?;
         if role == Role::Unspecified {
             return Err(ApiError::invalid("`role` is required"));
         }
         let secret = new_secret();
         let create = CreateToken {
             hash: token_hash(&secret),
-            name: input::name("name", &input.name)?,
+            name: if role.is_human() { input::person("name", &input.name)? } else { input::name("name", &input.name)? },
             role,
             site: Some(input::label("site", &input.site)?).filter(|site| !site.is_empty()),
             lifetime: input::duration_up_to("lifetime", input.lifetime, LIFETIME_MAX)?,
@@ -75,8 +80,9 @@ impl Api {
         id_or_name: &str,
         change: TokenChange,
     ) -> Reply<(Vec<v1::Token>, Cursor)> {
-        let id_or_name = input::name("id_or_name", id_or_name)?;
-        let Committed { answer, cursor } = self.commit(call, ChangeTokens { id_or_name, change }).await?;
+        let id_or_name = input::person("id_or_name", id_or_name)?;
+        let aliases = self.log.last_view()?.policy.as_ref().map(|it| it.names_of(&id_or_name)).unwrap_or_default();
+        let Committed { answer, cursor } = self.commit(call, ChangeTokens { id_or_name, aliases, change }).await?;
         let clock = self.log.last_view()?.clock();
         self.log.settle().await;
         Ok((answer.into_iter().map(|token| present(token, &clock)).collect(), cursor))
@@ -88,6 +94,8 @@ fn present(token: Token, clock: &Clock) -> v1::Token {
         id: token.id(),
         state: token.state(clock).into(),
         expire_time: token.end(clock).map(|end| clock.date(end).into()),
+        last_use_time: token.last_used.map(|time| clock.date(time).into()),
+        from_sign_on: token.from_sign_on,
         name: token.name,
         role: token.role.into(),
         site: token.site.unwrap_or_default(),

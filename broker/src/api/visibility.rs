@@ -1,11 +1,14 @@
 //! Who sees what. Every handler that reads or changes something of an agent's asks here.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use countersign_policy::Policy;
 use countersign_proto::v1::{Event, EventKind, Role};
 
 use super::{Call, terms};
+use crate::ledger::index::{self, Term};
 use crate::ledger::{Grant, Request, RequestId, Terms, tables};
 use crate::log::View;
 use crate::store::StoreError;
@@ -23,6 +26,8 @@ const FOR_EVERYONE: [EventKind; 6] = [
 pub struct Visibility<'a> {
     view: &'a View,
     reader: Reader<'a>,
+    /// As it applies to a reader who is a person.
+    policy: Option<Cow<'a, Policy>>,
     /// By agent, since a list asks about few agents many times.
     overseen: RefCell<HashMap<String, bool>>,
 }
@@ -44,13 +49,18 @@ impl<'a> Visibility<'a> {
         let reader = match call.caller.role {
             Role::Admin | Role::Auditor | Role::Gateway => Reader::Everything,
             Role::Agent | Role::Cron => Reader::Asker { agent: name, job: call.run.as_ref().map(|run| &*run.job) },
-            Role::Person | Role::Unspecified => Reader::Person(name),
+            Role::Person | Role::Unspecified => return Self::of_person(name, view),
         };
-        Self { view, reader, overseen: RefCell::default() }
+        Self { view, reader, policy: None, overseen: RefCell::default() }
     }
 
     pub fn of_person(person: &'a str, view: &'a View) -> Self {
-        Self { view, reader: Reader::Person(person), overseen: RefCell::default() }
+        Self {
+            view,
+            reader: Reader::Person(person),
+            policy: view.policy_for(person).ok(),
+            overseen: RefCell::default(),
+        }
     }
 
     pub fn is_total(&self) -> bool {
@@ -63,7 +73,7 @@ impl<'a> Visibility<'a> {
             Reader::Everything => true,
             Reader::Asker { agent: own, job } => own == agent && job.is_none_or(|job| job == session),
             Reader::Person(person) => {
-                let oversees = || self.view.policy.as_ref().is_some_and(|policy| policy.oversees(person, agent));
+                let oversees = || self.policy.as_ref().is_some_and(|policy| policy.oversees(person, agent));
                 *self.overseen.borrow_mut().entry(agent.into()).or_insert_with(oversees)
             }
         }
@@ -78,14 +88,13 @@ impl<'a> Visibility<'a> {
     }
 
     fn takes_part_in(&self, request: &Request) -> bool {
-        let (Reader::Person(person), Some(policy)) = (self.reader, &self.view.policy) else { return false };
-        let may_vote = |terms: &Terms| {
-            let last = || request.ended.unwrap_or_else(|| self.view.now());
-            terms.admits(person, terms.escalation.as_ref().is_some_and(|later| request.created + later.after <= last()))
-        };
+        let (Reader::Person(person), Some(policy)) = (self.reader, &self.policy) else { return false };
+        let last = || request.ended.unwrap_or_else(|| self.view.now());
+        let may_vote = |terms: &Terms| terms.admits(person, terms.steps_at(request.created, last()));
+        let was_asked = |terms: &Terms| terms.groups().next().is_some() || may_vote(terms);
         // An edit can hand a request to other people.
         request.edits.iter().any(|edit| edit.person == person)
-            || (request.terms.as_ref().is_some_and(may_vote) && may_vote(&terms::of_request(policy, request)))
+            || (request.terms.as_ref().is_some_and(was_asked) && may_vote(&terms::of_request(policy, request)))
     }
 
     /// A grant outlives its request, so those who gave it see it by their votes.
@@ -96,15 +105,30 @@ impl<'a> Visibility<'a> {
             || self.takes_part_in_id(Some(grant.id))?)
     }
 
-    pub fn event(&self, event: &Event) -> Result<bool, StoreError> {
-        match self.reader {
-            Reader::Person(person) if event.agent.is_empty() => {
-                Ok(event.actor == person || FOR_EVERYONE.contains(&event.kind()))
+    /// The event as the reader may see it, if at all.
+    pub fn event(&self, event: Event) -> Result<Option<Event>, StoreError> {
+        Ok(match self.reader {
+            Reader::Person(person) if event.agent.is_empty() && event.actor == person => Some(event),
+            // A change of policy names other teams' agents.
+            Reader::Person(_) if event.agent.is_empty() => {
+                FOR_EVERYONE.contains(&event.kind()).then(|| Event { changes: Vec::new(), ..event })
             }
-            _ if self.session(&event.agent, &event.session) => Ok(true),
-            _ if event.request_id.is_empty() => self.takes_part_in_id(RequestId::parse(&event.grant_id)),
-            _ => self.takes_part_in_id(RequestId::parse(&event.request_id)),
-        }
+            _ => (self.session(&event.agent, &event.session) || self.takes_part_in_id(index::request_of(&event))?)
+                .then_some(event),
+        })
+    }
+
+    /// Every event that the reader sees has one of these in the index. `None` if they see all.
+    pub fn index_terms(&self) -> Result<Option<Vec<Term>>, StoreError> {
+        let person = match self.reader {
+            Reader::Everything => return Ok(None),
+            Reader::Asker { agent, .. } => return Ok(Some(vec![Term::agent(agent)])),
+            Reader::Person(person) => person,
+        };
+        let agents = index::agents(&self.view.tables)?.filter(|agent| self.agent(agent)).map(|it| Term::agent(&it));
+        let groups = self.policy.iter().flat_map(|policy| policy.provider_groups_of(person)).map(|it| Term::voter(it));
+        let own = [Term::actor(person), Term::voter(person), Term::ANY_VOTER];
+        Ok(Some(agents.chain(groups).chain(own).chain(FOR_EVERYONE.map(|kind| Term::kind(kind.into()))).collect()))
     }
 
     fn takes_part_in_id(&self, id: Option<RequestId>) -> Result<bool, StoreError> {

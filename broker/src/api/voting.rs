@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::ops::ControlFlow::Continue;
 
@@ -34,13 +35,20 @@ impl Api {
         }
 
         let command = |view: &View, policy: &Policy| {
-            let (person, request) = (person(call, identity.as_ref(), policy)?, requests::find(view, call, id)?);
+            let person = person(call, identity.as_ref(), policy)?;
+            let request = requests::find(view, call, id)?;
             let breaker = || terms::breaker(&policy.terms(&request.asker.agent, &[]), &request.asker);
             let descriptions =
                 if scope > Scope::Once { self.grant_descriptions(view, &request)? } else { (None, None) };
             let terms = terms::of_request(policy, &request);
+            if let Cow::Owned(lapsed) = view.policy_for(&person)?
+                && terms::of_request(&lapsed, &request) != terms
+            {
+                let message = "you vote here through a group, and your sign-on has lapsed; sign in to the inbox again";
+                return Err(ApiError::new(Reason::NotAVoter, message));
+            }
             // The ledger turns anyone else away, who should not learn what policy makes of an edit.
-            let may_edit = !input.edits.is_empty() && terms.admits(&person, true);
+            let may_edit = !input.edits.is_empty() && terms.admits(&person, usize::MAX);
             let edit = may_edit.then(|| self.new_version(view, &request, &person, &input.edits)).transpose()?.flatten();
             let vote = CastVote {
                 id,

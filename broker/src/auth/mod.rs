@@ -1,7 +1,12 @@
-//! Who is calling: the holder of a stored token, a browser that is signed in, or a ServiceAccount.
+//! Who is calling: the holder of a stored token, a browser that is signed in, or an agent that an issuer vouches for.
 
 pub mod declared;
-pub mod service_accounts;
+mod http;
+mod id_token;
+pub mod issuers;
+mod provider;
+pub mod sign_on;
+mod usage;
 
 use std::sync::Arc;
 
@@ -9,7 +14,8 @@ use axum::http::{HeaderMap, header};
 use countersign_proto::Word;
 use countersign_proto::v1::{Reason, Role, TokenState};
 
-use self::service_accounts::{Refusal, ServiceAccounts, is_jwt};
+use self::issuers::{Issuer, Workload, is_jwt};
+use self::usage::Usage;
 use crate::keys::{Sha256, token_hash};
 use crate::ledger::{Caller, Origin, SignIn, SlotName, Token, Vouched, tables};
 use crate::log::{Log, View};
@@ -27,6 +33,8 @@ pub struct Call {
     pub traceparent: String,
     /// The browser's code or sign-in that stands for the token.
     pub sign_in: Option<Sha256>,
+    /// Set if an issuer vouches for the caller.
+    pub workload: Option<Arc<Workload>>,
     pub need: Need,
 }
 
@@ -47,6 +55,11 @@ impl Need {
 }
 
 impl Call {
+    fn new(rpc: &'static Rpc, caller: Caller) -> Self {
+        let (traceparent, need) = (String::new(), Need::of(rpc));
+        Self { rpc, caller, site: None, run: None, traceparent, sign_in: None, workload: None, need }
+    }
+
     /// An asker that repeats a call which ends nothing must not fill the room that is kept for people.
     pub fn vital_if(&self, ends_something: bool) -> Self {
         let need = if ends_something || !self.caller.is_asker() { self.need } else { Need::StoreAndLog };
@@ -72,24 +85,28 @@ impl Call {
 
     /// For a call that outlasts the view that it was authenticated in.
     pub fn still_stands(&self, view: &View) -> Reply<()> {
-        let Some(Vouched { account, expires, .. }) = &self.caller.vouched else {
-            return working_token(view, self.caller.token).map(drop);
-        };
-        if view.clock().wall() < *expires && view.policy()?.agent_of_service_account(account) == Some(&self.caller.name)
+        let Some(workload) = &self.workload else { return working_token(view, self.caller.token).map(drop) };
+        if view.clock().wall() < workload.expires
+            && workload.agent(view.policy()?).is_ok_and(|it| it == self.caller.name)
         {
             return Ok(());
         }
         // The caller may well hold a newer token by now.
-        Err(ApiError::new(Reason::Unavailable, "this ServiceAccount token ended during the call; call again"))
+        Err(ApiError::new(Reason::Unavailable, "this token ended during the call; call again"))
     }
 }
 
 pub struct Authenticator {
-    pub log: Log,
-    pub service_accounts: Option<Arc<ServiceAccounts>>,
+    log: Log,
+    issuers: Vec<Arc<Issuer>>,
+    usage: Usage,
 }
 
 impl Authenticator {
+    pub fn new(log: Log, issuers: Vec<Arc<Issuer>>) -> Self {
+        Self { log, issuers, usage: Usage::default() }
+    }
+
     pub async fn authenticate(&self, headers: &HeaderMap, rpc: &'static Rpc) -> Reply<Call> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let (_, secret) = text(header::AUTHORIZATION.as_str())
@@ -107,42 +124,26 @@ impl Authenticator {
     }
 
     fn identify(&self, secret: &str, rpc: &'static Rpc) -> Reply<Call> {
-        let (view, hash, traceparent) = (self.log.view()?, token_hash(secret), String::new());
+        let (view, hash) = (self.log.view()?, token_hash(secret));
         if is_jwt(secret) {
-            let (caller, site) = self.service_account(&view, secret)?;
-            return Ok(Call { rpc, caller, site, run: None, traceparent, sign_in: None, need: Need::of(rpc) });
+            let workload = issuers::verify(&self.issuers, secret, view.clock().wall())?;
+            let (name, under) = (workload.agent(view.policy()?)?.into(), view.head.policy_generation);
+            let vouched = Some(Vouched { account: workload.subject().into(), expires: workload.expires, under });
+            let call = Call::new(rpc, Caller { token: hash, name, role: Role::Agent, vouched });
+            return Ok(Call { site: workload.site.clone(), workload: Some(workload.into()), ..call });
         }
-        let (Token { hash, name, role, site, run, .. }, sign_in) = match working_token(&view, hash) {
+        let (token, sign_in) = match working_token(&view, hash) {
             Ok(token) => (token, None),
             Err(error) => (working_token(&view, sign_in(&view, hash, rpc)?.ok_or(error)?.token)?, Some(hash)),
         };
-        Ok(Call {
-            rpc,
-            caller: Caller { token: hash, name, role, vouched: None },
-            site,
-            run,
-            traceparent,
-            sign_in,
-            need: Need::of(rpc),
-        })
-    }
-
-    /// The agent that a ServiceAccount token stands for, and the site that it is bound to.
-    fn service_account(&self, view: &View, token: &str) -> Reply<(Caller, Option<String>)> {
-        let refuse = |message: String| ApiError::new(Reason::Unauthenticated, message);
-        let accounts = self.service_accounts.as_ref();
-        let accounts =
-            accounts.ok_or_else(|| refuse("this broker has no [service_accounts] in its settings".into()))?;
-        let account = accounts.verify(token, view.clock().wall()).map_err(|refusal| match refusal {
-            Refusal::Invalid(_) => refuse(refusal.to_string()),
-            Refusal::KeysAwaited => ApiError::new(Reason::Unavailable, refusal),
-        })?;
-        let agent = view.policy()?.agent_of_service_account(&account.name).ok_or_else(|| {
-            refuse(format!("no agent in the policy has {:?} among its `service_accounts`", account.name))
-        })?;
-        let vouched = Vouched { account: account.name, expires: account.expires, under: view.head.policy_generation };
-        let caller = Caller { token: token_hash(token), name: agent.into(), role: Role::Agent, vouched: Some(vouched) };
-        Ok((caller, accounts.settings.site.clone()))
+        if token.from_sign_on && !self.log.has_sign_on {
+            return Err(ApiError::new(Reason::Unauthenticated, "this broker no longer has single sign-on"));
+        }
+        // One person is one voter, whichever of their names a token has.
+        let name = view.policy.as_ref().map_or(&*token.name, |policy| policy.name_of(&token.name)).into();
+        let call = Call::new(rpc, Caller { token: token.hash, name, role: token.role, vouched: None });
+        self.usage.note(&self.log, &view, &call, &token);
+        Ok(Call { site: token.site, run: token.run, sign_in, ..call })
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Caller {
     pub vouched: Option<Vouched>,
 }
 
-/// What a broker found of a ServiceAccount token.
+/// What a broker found of a token from a trusted issuer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vouched {
     pub account: String,
@@ -93,6 +93,10 @@ operations! {
     CreateToken -> Token,
     DeclareToken -> Token,
     ChangeTokens -> Vec<Token>,
+    NoteTokenUse -> (),
+    SignOn -> LogTime,
+    ForgetMember -> (),
+    SignInTerminal -> (),
     StartSignIn -> LogTime,
     EndSignIn -> (),
     Forbidden -> (),

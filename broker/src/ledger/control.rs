@@ -24,6 +24,9 @@ pub struct Head {
     /// The checkpoint: sequence and hash of the last event that retention removed.
     pub pruned_sequence: u64,
     pub pruned_hash: Option<Sha256>,
+    /// How many blocks of events the [index](super::index) has been through.
+    #[serde(default)]
+    pub indexed_blocks: u64,
     pub policy_generation: u64,
     /// Those in force, oldest first.
     pub freezes: Vec<Frozen>,
@@ -89,6 +92,7 @@ impl BeginEpoch {
         }
         ledger.end_every_yolo()?;
         ledger.end_every_slot()?;
+        ledger.forget_every_member()?;
         ledger.suspend_every_token()?;
         ledger.head.restored = ledger.wall();
         ledger.head.slot_horizon = ledger.wall().max(ledger.head.last_erased_run);

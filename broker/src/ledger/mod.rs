@@ -7,6 +7,7 @@ mod command;
 mod control;
 mod deliveries;
 mod events;
+pub mod index;
 mod rejection;
 mod requests;
 mod retention;

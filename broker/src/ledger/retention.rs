@@ -25,6 +25,7 @@ impl Ledger<'_, '_> {
         let sequence = self.head.pruned_sequence;
         let stored = tables::EVENTS.get_if_whole(self.tables, sequence)?;
         tables::EVENTS.remove(self.tables, sequence)?;
+        self.prune_index(sequence)?;
         let Some(StoredEvent { bytes, time, takes_along, charge: (payer, cost) }) = stored else {
             return self.prune_damaged(sequence);
         };

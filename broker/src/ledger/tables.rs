@@ -4,6 +4,8 @@
 //! `#[serde(default)]`: a broker that lacks the field skips it. If it changes what the ledger does, raise
 //! [`VERSION`](super::VERSION), and set or heed the field only once `Head::version` has reached that.
 
+use serde_bytes::ByteBuf;
+
 use super::access::{Session, Spending};
 use super::deliveries::Lease;
 use super::requests::{Load, RefusedCards};
@@ -18,6 +20,8 @@ pub static POLICY: Table<StoredPolicy> = Table::new(Shelf::State, b'p');
 pub static TOKENS: Table<Token> = Table::new(Shelf::State, b't');
 /// By the SHA-256 of the code or secret.
 pub static SIGN_INS: Table<super::SignIn> = Table::new(Shelf::State, b'i');
+/// By e-mail address.
+pub static MEMBERS: Table<super::Member> = Table::new(Shelf::State, b'm');
 /// By time, then the record itself.
 pub(super) static DUE: Table<(LogTime, Due)> = Table::new(Shelf::State, b'D');
 /// The numbers of pending and approved requests, by number.
@@ -31,7 +35,7 @@ pub(super) static REFUSED_CARDS: Table<RefusedCards> = Table::new(Shelf::State, 
 /// By the name of an agent, or of any other caller.
 pub(super) static USAGE: Table<super::Usage> = Table::new(Shelf::State, b'U');
 /// By agent and session.
-pub(super) static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
+pub static SESSIONS: Table<Session> = Table::new(Shelf::State, b's');
 /// By agent and the freeze's id.
 pub static FROZEN_AGENTS: Table<super::FrozenAgent> = Table::new(Shelf::State, b'Z');
 /// By the name of a rule.
@@ -64,3 +68,9 @@ pub static SLOTS: Table<Slot> = Table::new(Shelf::Work, b's');
 pub static OPEN_SLOTS: Table<SlotName> = Table::new(Shelf::Work, b'o');
 /// By agent, name and site.
 pub static JOBS: Table<Job> = Table::new(Shelf::Work, b'j');
+/// Where in a block of events a term occurs, by term and block.
+pub(super) static POSTINGS: Table<(u64, ByteBuf)> = Table::new(Shelf::Work, b'x');
+/// The terms that occur in a block, by block.
+pub(super) static BLOCK_TERMS: Table<Vec<u32>> = Table::new(Shelf::Work, b'y');
+/// Each agent in the index, with its last block, by name.
+pub(super) static INDEXED_AGENTS: Table<(String, u64)> = Table::new(Shelf::Work, b'a');

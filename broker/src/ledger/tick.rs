@@ -1,9 +1,9 @@
-//! What time does: deadlines and retention.
+//! What time does: deadlines, retention and the index of the audit trail.
 
 use countersign_proto::v1::EventKind;
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Clock, Head, Ledger, LogTime, Millis, SlotName, tables};
+use super::{Applied, Clock, Head, Ledger, LogTime, Millis, SlotName, index, tables};
 use crate::store::{Key, Read, StoreError};
 
 /// One tick does no more than this of each, so that callers are not kept waiting behind it.
@@ -18,6 +18,7 @@ pub(super) enum Due {
     Slot(SlotName),
     Lease(String),
     Spending(String),
+    Member(String),
     /// By agent, name and site.
     Job(String, String, String),
 }
@@ -28,6 +29,7 @@ impl Key for Due {
             Self::Request(number) => ("r", *number).write(bytes),
             Self::Lease(name) => ("l", name).write(bytes),
             Self::Spending(rule) => ("b", rule).write(bytes),
+            Self::Member(email) => ("m", email).write(bytes),
             Self::Grant(number) => ("g", *number).write(bytes),
             Self::Session(agent, session) => ("s", agent, session).write(bytes),
             Self::Job(agent, name, site) => ("j", agent, name, site).write(bytes),
@@ -46,7 +48,9 @@ pub struct Tick {
 impl Tick {
     /// Whether applying it would do anything, with time moved on to `clock`.
     pub fn has_work(&self, tables: &impl Read, head: &Head, clock: &Clock) -> Result<bool, StoreError> {
-        Ok(next_due(tables, clock.now)?.is_some() || self.may_prune(tables, head, clock)?)
+        Ok(next_due(tables, clock.now)?.is_some()
+            || index::next_block(head).is_some()
+            || self.may_prune(tables, head, clock)?)
     }
 
     pub(super) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
@@ -58,6 +62,7 @@ impl Tick {
                 Due::Request(number) => drop(ledger.request_numbered(number)?),
                 Due::Lease(name) => tables::LEASES.remove(ledger.tables, &name)?,
                 Due::Spending(rule) => ledger.forget_old_spending(rule)?,
+                Due::Member(email) => ledger.forget_member(&email)?,
                 Due::Grant(number) => ledger.end_grant(number, EventKind::GrantExpired, "")?,
                 Due::Session(agent, name) => ledger.save_session(&ledger.session(&agent, &name)?, String::new())?,
                 Due::Job(agent, name, site) => ledger.look_at_job(&agent, &name, &site)?,
@@ -70,7 +75,7 @@ impl Tick {
             }
             ledger.prune()?;
         }
-        Ok(())
+        Ok(ledger.extend_index()?)
     }
 }
 

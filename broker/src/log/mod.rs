@@ -64,6 +64,7 @@ pub struct Committed<T> {
 pub struct Log {
     pub disk: Arc<Space>,
     pub nats: Arc<cluster::NatsSpace>,
+    pub has_sign_on: bool,
     queue: mpsc::Sender<Message>,
     hurry: mpsc::SyncSender<()>,
     room: Arc<Semaphore>,
@@ -88,14 +89,19 @@ impl Log {
         let (read_at, disk) = (Instant::now(), store.space().clone());
         disk.measure();
         let standing = settings.cluster.enabled.then(cluster::not_yet_current);
-        let (publish, views) = watch::channel(Some(Arc::new(View::open(&store, &keys, None, read_at, standing)?)));
+        let has_sign_on = settings.oidc.is_some();
+        let (publish, views) =
+            watch::channel(Some(Arc::new(View::open(&store, &keys, has_sign_on, None, read_at, standing)?)));
         let (waiters, stopping) = (Arc::new(Waiters::default()), CancellationToken::new());
-        let replica = Replica { store, keys, views: publish, waiters: waiters.clone() };
+        let replica = Replica { store, keys, has_sign_on, views: publish, waiters: waiters.clone() };
         let writer = Writer { queue: Queue { messages, hurry: hurried, stopping: stopping.clone() }, replica, read_at };
         let queue_bytes = settings.limits.queue_bytes;
         let room = Arc::new(Semaphore::new(queue_bytes as usize));
         let (is_shared, nats) = (standing.is_some(), link.map(|link| link.space.clone()).unwrap_or_default());
-        Ok((Self { disk, nats, queue, hurry, room, queue_bytes, views, waiters, stopping, is_shared }, writer))
+        Ok((
+            Self { disk, nats, has_sign_on, queue, hurry, room, queue_bytes, views, waiters, stopping, is_shared },
+            writer,
+        ))
     }
 
     /// Returns when the command is applied and on disk. There is always room for it, so that a

@@ -13,6 +13,7 @@ use crate::store::{Store, StoreError};
 pub struct Replica {
     pub store: Store,
     pub keys: Arc<Keyring>,
+    pub has_sign_on: bool,
     pub views: watch::Sender<Option<Arc<View>>>,
     pub waiters: Arc<Waiters>,
 }
@@ -25,6 +26,7 @@ impl Replica {
         self.views.send_replace(Some(Arc::new(View::open(
             &self.store,
             &self.keys,
+            self.has_sign_on,
             last.as_deref(),
             read_at,
             standing,

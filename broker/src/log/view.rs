@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use boot_time::Instant;
@@ -33,6 +34,7 @@ impl View {
     pub(super) fn open(
         store: &Store,
         keys: &Keyring,
+        has_sign_on: bool,
         last: Option<&Self>,
         read_at: Instant,
         standing: Option<Standing>,
@@ -41,13 +43,36 @@ impl View {
         view.head = Head::read(&view.tables)?;
         view.policy = match last.filter(|last| last.head.policy_generation == view.head.policy_generation) {
             Some(last) => last.policy.clone(),
-            None => view.policy_text(keys)?.and_then(|text| Policy::restore("policy", &text).ok()).map(Arc::new),
+            None => view.read_policy(keys, has_sign_on)?.map(Arc::new),
         };
         Ok(view)
     }
 
+    fn read_policy(&self, keys: &Keyring, has_sign_on: bool) -> Result<Option<Policy>, StoreError> {
+        let policy = self.policy_text(keys)?.and_then(|text| Policy::restore("policy", &text).ok());
+        if !has_sign_on {
+            return Ok(policy);
+        }
+        let members = tables::MEMBERS.all(&self.tables, ())?;
+        Ok(policy.map(|policy| policy.with_sign_on(members.iter().map(|it| (it.email.as_str(), &*it.groups)))))
+    }
+
     pub fn policy(&self) -> Result<&Policy, LogError> {
         self.policy.as_deref().ok_or(LogError::NoPolicy)
+    }
+
+    /// The policy that says what this person may see and do now. The provider's groups count for that only while
+    /// their last sign-on lasts.
+    pub fn policy_for(&self, person: &str) -> Result<Cow<'_, Policy>, LogError> {
+        let policy = self.policy()?;
+        let has_lapsed = |name: &String| match tables::MEMBERS.get(&self.tables, name) {
+            Ok(member) => member.is_some_and(|member| member.lapses <= self.now()),
+            Err(_) => true,
+        };
+        Ok(match policy.names_of(person).iter().any(has_lapsed) {
+            true => Cow::Owned(policy.without_provider_groups_of(person)),
+            false => Cow::Borrowed(policy),
+        })
     }
 
     pub fn policy_text(&self, keys: &Keyring) -> Result<Option<String>, StoreError> {

@@ -13,7 +13,7 @@ pub struct Rpc {
     pub is_vital: bool,
     /// Its answer can be megabytes, so a caller gets only a few at a time.
     pub answers_much: bool,
-    /// Open to a browser's sign-in. A cookie is easier to lose than a token, so it makes no token, policy or backup.
+    /// Open to a browser's sign-in. A cookie is easier to lose than a token, so it makes no lasting token, policy or backup.
     pub for_browsers: bool,
     /// Open to the credential of a job's run, which must not start runs or say how its own ended.
     pub for_runs: bool,
@@ -53,7 +53,7 @@ static RPCS: &[Rpc] = &[
     // AdminService
     rpc("ListGrants", ANYONE).answers_much().for_browsers(),
     rpc("RevokeGrant", PEOPLE).vital().for_browsers(),
-    rpc("SetYolo", PEOPLE).vital(),
+    rpc("SetYolo", PEOPLE).vital().for_browsers(),
     rpc("ResetSession", PEOPLE),
     rpc("EndSession", &[Agent, Cron, Person, Admin]).vital(),
     rpc("Freeze", &[Person, Gateway, Admin]).vital().for_browsers(),
@@ -67,12 +67,13 @@ static RPCS: &[Rpc] = &[
     // OperationsService
     rpc("GetStatus", OBSERVERS).for_browsers(),
     rpc("GetOverview", READERS).for_browsers(),
-    rpc("ListRecords", READERS).answers_much(),
+    rpc("ListRecords", READERS).answers_much().for_browsers(),
     rpc("Backup", &[Admin]).waits(),
     rpc("CheckStore", &[Auditor, Admin]).waits(),
     rpc("CreateSignIn", READERS).vital(),
     rpc("SignIn", READERS).vital(),
     rpc("SignOut", READERS).vital().for_browsers(),
+    rpc("SignInTerminal", READERS).vital().for_browsers(),
     // WorkerService
     rpc("RecordDelivery", &[Gateway]).vital(),
     rpc("ListDeliveries", OBSERVERS).for_browsers(),

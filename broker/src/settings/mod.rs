@@ -1,6 +1,6 @@
 //! `countersign.toml`.
 
-mod service_accounts;
+mod issuers;
 mod tokens;
 
 use std::net::SocketAddr;
@@ -12,7 +12,7 @@ use countersign_connect::NatsSettings;
 use countersign_proto::is_name;
 use serde::Deserialize;
 
-pub use self::service_accounts::ServiceAccountSettings;
+pub use self::issuers::{IssuerSettings, OidcSettings, is_plain_loopback, is_protected};
 pub use self::tokens::DeclaredToken;
 use self::tokens::are_distinct;
 
@@ -41,7 +41,11 @@ pub struct Settings {
     pub cluster: Cluster,
     #[serde(rename = "token")]
     pub tokens: Vec<DeclaredToken>,
-    pub service_accounts: Option<ServiceAccountSettings>,
+    /// The issuer whose tokens name Kubernetes ServiceAccounts.
+    pub service_accounts: Option<IssuerSettings>,
+    #[serde(rename = "issuer")]
+    pub issuers: Vec<IssuerSettings>,
+    pub oidc: Option<OidcSettings>,
     /// Whether they come from a file that was named, and not from the home.
     #[serde(skip)]
     pub is_apart: bool,
@@ -119,6 +123,8 @@ impl Default for Settings {
             cluster: Cluster::default(),
             tokens: Vec::new(),
             service_accounts: None,
+            issuers: Vec::new(),
+            oidc: None,
             is_apart: false,
         }
     }
@@ -219,8 +225,9 @@ impl Settings {
             return Err(SettingsError::Invalid(path, mistake));
         }
         let tls = settings.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
-        let issuer = settings.service_accounts.iter_mut().flat_map(ServiceAccountSettings::files);
-        for file in tls.chain(issuer).chain(&mut settings.key_file).chain(&mut settings.policy_file) {
+        let issuers = settings.service_accounts.iter_mut().chain(&mut settings.issuers).flat_map(IssuerSettings::files);
+        let oidc = settings.oidc.iter_mut().flat_map(OidcSettings::files);
+        for file in tls.chain(issuers).chain(oidc).chain(&mut settings.key_file).chain(&mut settings.policy_file) {
             *file = folder.join(&file);
         }
         settings.nats.resolve_against(folder);
@@ -246,8 +253,9 @@ impl Settings {
             (self.stream.max_messages > 0, "`stream.max_messages` must be 1 or more"),
         ]
         .into_iter()
+        .chain(self.service_accounts.iter().chain(&self.issuers).flat_map(IssuerSettings::checks))
+        .chain(self.oidc.iter().flat_map(|oidc| oidc.checks(&self.public_url)))
         .find_map(|(holds, mistake)| (!holds).then_some(mistake))
-        .or_else(|| self.service_accounts.as_ref()?.mistake())
     }
 }
 

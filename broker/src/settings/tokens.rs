@@ -1,7 +1,7 @@
 //! `[[token]]` in the settings: tokens that are known by their hash alone, so that the file can be shared.
 
 use countersign_proto::v1::Role;
-use countersign_proto::{Word, is_label, is_name};
+use countersign_proto::{Word, is_label};
 use serde::Deserialize;
 
 use crate::keys::{Sha256, token_hash};
@@ -30,8 +30,8 @@ impl TryFrom<Written> for DeclaredToken {
             Role::from_word(&role).ok_or("a token's `role` is agent, cron, person, gateway, auditor or admin")?;
         let hash = hex::FromHex::from_hex(sha256).map(Sha256);
         let hash = hash.map_err(|_| "a token's `sha256` is 64 hexadecimal digits: printf %s \"$TOKEN\" | sha256sum")?;
-        if !is_name(&name) {
-            return Err("a token's `name` must match [a-z0-9_-]+");
+        if !role.may_be_named(&name) {
+            return Err("a token's `name` must match [a-z0-9_-]+, or be a person's e-mail address in lower case");
         }
         if hash == token_hash("") || hash == token_hash("\n") {
             return Err("this `sha256` is that of empty text; was the token's variable set?");

@@ -58,7 +58,7 @@ impl Handler {
     pub fn new(guard: &Arc<Guard>, pages: Router) -> Self {
         let approvals = ApprovalServiceServer::new(Grpc(guard.api.clone()));
         let approvals = approvals.max_decoding_message_size(message_bytes_max(&guard.api));
-        let router = router(&guard.api, guard.clone()).merge(pages).with_state(());
+        let router = router(&guard.api, guard.clone(), pages).with_state(());
         let open_requests = Arc::new(Semaphore::new(OPEN_REQUESTS_MAX));
         Self { router, guard: guard.clone(), approvals, connection: None, open_requests }
     }
@@ -88,7 +88,7 @@ impl hyper::service::Service<Request<Incoming>> for Handler {
             return Box::pin(self.guard.clone().pass(request.map(Body::new), self.approvals.clone()));
         }
         let router = self.router.clone();
-        if ["/v1/", "/countersign.v1.", "/grpc.reflection."].iter().any(|api| path.starts_with(api)) {
+        if is_api(path) {
             return Box::pin(router.oneshot(request));
         }
         let Ok(permit) = self.open_requests.clone().try_acquire_owned() else {
@@ -177,6 +177,10 @@ fn blame_undecodable(response: Response) -> Response {
 
 pub(super) fn call_of(extensions: &mut Extensions) -> Reply<Call> {
     extensions.remove().ok_or_else(|| ApiError::new(Reason::Unauthenticated, "this call was not authenticated"))
+}
+
+pub(super) fn is_api(path: &str) -> bool {
+    ["/v1/", "/countersign.v1.", "/grpc.reflection."].iter().any(|api| path.starts_with(api))
 }
 
 pub(super) fn is_grpc(request: &Request) -> bool {

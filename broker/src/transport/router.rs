@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -21,8 +21,9 @@ use tonic::Status;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
+use tower::ServiceExt;
 
-use super::handler::{Guard, call_of, is_grpc, require_token};
+use super::handler::{Guard, call_of, is_api, is_grpc, require_token};
 use super::openapi::OPENAPI;
 use super::services::{Grpc, admin_json, approval_json, operations_json, worker_json};
 use crate::api::Api;
@@ -32,7 +33,7 @@ use crate::rpc::{ApiError, Reply};
 /// For health checks and reflection, whose messages hold one name.
 const NAME_BYTES_MAX: usize = 1024;
 
-pub fn router(api: &Arc<Api>, guard: Arc<Guard>) -> Router {
+pub fn router(api: &Arc<Api>, guard: Arc<Guard>, pages: Router) -> Router {
     let (grpc, bytes_max) = (Grpc(api.clone()), message_bytes_max(api));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -69,7 +70,18 @@ pub fn router(api: &Arc<Api>, guard: Arc<Guard>) -> Router {
         .route("/readyz", get(readiness).with_state(api.clone()))
         .route("/.well-known/jwks.json", get(receipt_keys).with_state(api.clone()))
         .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI.as_str())))
-        .fallback(no_such_call)
+        .fallback(move |request| page_or_no_such_call(pages, request))
+}
+
+async fn page_or_no_such_call(pages: Router, request: Request) -> Response {
+    let has_token =
+        request.headers().get(header::AUTHORIZATION).is_some_and(|it| it.as_bytes().starts_with(b"Bearer "));
+    let is_form = request.headers().contains_key(header::COOKIE);
+    if is_api(request.uri().path()) || is_grpc(&request) || (request.method() == Method::POST && has_token && !is_form)
+    {
+        return no_such_call(request).await;
+    }
+    pages.oneshot(request).await.into_response()
 }
 
 /// Room for the largest action or policy with the other fields beside it, and for one that is

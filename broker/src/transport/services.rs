@@ -98,6 +98,7 @@ service!(OperationsService, operations_json, {
     CreateSignIn create_sign_in CreateSignInRequest CreateSignInResponse;
     SignIn sign_in SignInRequest SignInResponse;
     SignOut sign_out SignOutRequest SignOutResponse;
+    SignInTerminal sign_in_terminal SignInTerminalRequest SignInTerminalResponse;
 }
     type BackupStream = BoxStream<'static, Result<BackupResponse, Status>>;
 

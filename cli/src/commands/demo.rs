@@ -77,7 +77,7 @@ pub async fn execute(global: &Global) -> Outcome {
             _ = signals.next() => {}
         }
     };
-    let inbox = countersign_inbox::router(broker.channel());
+    let inbox = crate::inbox::pages(&broker);
     broker.run(inbox, playing).await?;
     outcome
 }

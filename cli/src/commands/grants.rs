@@ -36,7 +36,8 @@ impl Grants {
 async fn list(agent: String, global: &Global) -> Outcome {
     let grants = global.person_or_asker()?.grants(v1::ListGrantsRequest { agent, ..Default::default() }).await?;
     let rows = grants.iter().map(|grant| {
-        let scope = format!("{} {}", grant.scope().word(), grant.session);
+        let scope =
+            format!("{} {}{}", grant.scope().word(), grant.session, if grant.dormant { "(dormant)" } else { "" });
         let agent = format!("{} on {}{}", grant.agent, grant.site, if grant.unattended { ", unattended" } else { "" });
         [
             grant.id.clone(),
@@ -62,7 +63,8 @@ async fn export(global: &Global) -> Outcome {
             grant.as_rule.trim_end().replacen("[[rule]]", &own, usize::from(grant.as_rule.starts_with('[')))
         )
     };
-    let rules: Vec<String> = grants.iter().filter(|grant| grant.scope() == v1::Scope::Always).map(rule).collect();
+    let rules: Vec<String> =
+        grants.iter().filter(|grant| grant.scope() == v1::Scope::Always && !grant.dormant).map(rule).collect();
     let text = if rules.is_empty() { "# There are no `always` grants.".to_owned() } else { rules.join("\n\n") };
     global.finish(&json!({ "policy": text }), &text)
 }

@@ -57,7 +57,7 @@ impl Serve {
                  Answer  countersign watch\n"
             ),
         );
-        let pages = countersign_inbox::router(broker.channel()).merge(telemetry.routes());
+        let pages = crate::inbox::pages(&broker).merge(telemetry.routes());
         let (gateway, _desktop) = (gateway.start(&broker), crate::desktop::start(&broker, home.path()));
         let stopped = async {
             // Not inside the macro, which skips its arguments when the log is quieter than this.

@@ -70,6 +70,7 @@ impl Token {
         };
         let rows = tokens.iter().map(|token| {
             let (role, state) = (token.role().word(), token.state().word());
+            let role = if token.from_sign_on { format!("{role}, signed on") } else { role };
             [
                 token.id.clone(),
                 token.name.clone(),
@@ -77,12 +78,13 @@ impl Token {
                 state,
                 token.site.clone(),
                 text::time(token.create_time),
-                text::time(token.expire_time),
+                text::time(token.last_use_time),
+                text::time(token.expire_time) + if text::expires_soon(token) { " (soon)" } else { "" },
             ]
         });
         global.finish(
             &json::each(&tokens),
-            text::table(["ID", "NAME", "ROLE", "STATE", "SITE", "CREATED", "EXPIRES"], rows, "No tokens."),
+            text::table(["ID", "NAME", "ROLE", "STATE", "SITE", "CREATED", "LAST USED", "EXPIRES"], rows, "No tokens."),
         )
     }
 }

@@ -85,12 +85,20 @@ pub fn freeze(freeze: &v1::FreezeRecord) -> String {
     )
 }
 
+/// Whether it is time to replace a token that works. Single sign-on replaces its own.
+pub fn expires_soon(token: &v1::Token) -> bool {
+    let is_near = |end| time_until(end) < std::time::Duration::from_hours(14 * 24);
+    token.state() == v1::TokenState::Active && !token.from_sign_on && token.expire_time.is_some_and(is_near)
+}
+
 pub fn event(event: &v1::Event) -> String {
     let (kind, cause, basis) = (event.kind().word(), event.cause().word(), event.basis().word());
     let about = [&event.request_id, &event.agent, &event.tool, &cause, &basis, &event.subject, &event.outcome];
     let by = Some(&event.actor)
         .filter(|actor| !actor.is_empty() && **actor != event.agent)
         .map(|actor| format!("by {actor}"));
-    let words: Vec<_> = about.into_iter().chain(&by).filter(|word| !word.is_empty()).map(String::as_str).collect();
+    let changes = Some(format!("({})", event.changes.join("; "))).filter(|_| !event.changes.is_empty());
+    let words: Vec<_> =
+        about.into_iter().chain(&by).chain(&changes).filter(|word| !word.is_empty()).map(String::as_str).collect();
     format!("{}  {}  {kind:<16} {}", time(event.time), event.cursor.unwrap_or_default(), words.join(" "))
 }

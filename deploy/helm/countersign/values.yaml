@@ -64,7 +64,7 @@ serviceAccountTokens:
   # An https URL that needs no credential. If empty, the keys come from this cluster's API server.
   jwksUrl: ""
 
-# Lets people sign on through an OpenID Connect provider; see docs/sign-on.md. It needs broker.publicUrl or the Ingress.
+# Lets people sign on through an OpenID Connect provider; see docs/reference/sign-on.md. It needs broker.publicUrl or the Ingress.
 # The provider's redirect URI is that address with /signon/callback added.
 oidc:
   enabled: false

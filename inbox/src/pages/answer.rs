@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
-use countersign_client::v1::{self, Decision, FieldKind, Reason, Scope};
+use countersign_client::v1::{self, Decision, FieldKind, Reason, Scope, VoteResult};
 use countersign_client::{Word, rpc};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::request::page;
-use super::timeline::has_escalated;
+use super::pending::waiting_for;
+use super::request::{Arrival, page};
 use crate::problem::{Problem, Reply};
 use crate::viewer::{Posted, Viewer};
 
@@ -62,8 +62,15 @@ pub async fn vote(Path(id): Path<String>, Posted(viewer, ballot): Posted<Ballot>
     let (is_edit, is_revise) = (!edits.is_empty(), vote.revise);
     let draft = match rpc!(viewer.client, approvals.vote, vote).await {
         Ok(answer) => {
-            let (result, id) = (answer.result().word(), answer.request.unwrap_or_default().id);
-            return Ok(Redirect::to(&format!("/requests/{id}?vote={result}")).into_response());
+            let (result, id) = (answer.result(), answer.request.unwrap_or_default().id);
+            // An answer that came too late, or an edit, is worth a look before going on.
+            let goes_on = result == VoteResult::Counted && !is_edit;
+            let next = if goes_on { waiting_for(&viewer, "").await.unwrap_or_default() } else { Vec::new() };
+            return Ok(Redirect::to(&match next.iter().find(|next| next.id != id) {
+                Some(next) => format!("/requests/{}?after={id}#top", next.id),
+                None => format!("/requests/{id}?vote={}#top", result.word()),
+            })
+            .into_response());
         }
         Err(error) => match error.reason() {
             Some(Reason::Edited) => Draft { fault: error.to_string(), ..Draft::default() },
@@ -74,7 +81,7 @@ pub async fn vote(Path(id): Path<String>, Posted(viewer, ballot): Posted<Ballot>
             _ => return Err(error.into()),
         },
     };
-    Ok((StatusCode::CONFLICT, page(&viewer, &id, None, &draft).await?).into_response())
+    Ok((StatusCode::CONFLICT, page(&viewer, &id, &Arrival::default(), &draft).await?).into_response())
 }
 
 pub async fn withdraw(Path(id): Path<String>, Posted(viewer, _): Posted) -> Reply<Redirect> {
@@ -83,13 +90,7 @@ pub async fn withdraw(Path(id): Path<String>, Posted(viewer, _): Posted) -> Repl
 }
 
 pub fn is_voter(request: &v1::Request, person: &String) -> bool {
-    let escalated = request.escalation.iter().filter(|later| has_escalated(later));
-    request
-        .requirements
-        .iter()
-        .map(|each| &each.voters)
-        .chain(escalated.map(|later| &later.voters))
-        .any(|voters| voters.contains(person))
+    request.voters().any(|voter| voter == person)
 }
 
 pub fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer, draft: &Draft) -> Markup {
@@ -102,7 +103,7 @@ pub fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer, draft: &D
     let has_approved = request.votes.iter().any(|vote| vote.person == viewer.me.name);
     let form = |decision: &str, controls: Markup| {
         html! {
-            form.stack method="post" action={ "/requests/" (request.id) "/vote#answer" } {
+            form.stack method="post" action={ "requests/" (request.id) "/vote#answer" } {
                 (viewer.seal())
                 input type="hidden" name="decision" value=(decision);
                 input type="hidden" name="edits_seen" value=(request.edits.len());
@@ -131,7 +132,7 @@ pub fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer, draft: &D
         (form("deny", html! {
             input #reason name="reason" maxlength="2000" autocomplete="off"
                 placeholder="Reason, for the agent" aria-label="Reason for denying";
-            div.denial { button.deny { "Deny" } button name="revise" value="true" { "Ask for changes" } }
+            div.denial { button.deny data-settles { "Deny" } button data-settles name="revise" value="true" { "Ask for changes" } }
         }))
         @if let Some(similar) = card.similar.as_ref().filter(|_| !has_approved) {
             div.unedited { (form("approve", html! {

@@ -30,7 +30,7 @@ pub async fn show(viewer: Viewer) -> Reply {
             h1 { "Freeze" }
             p { "What is waiting or approved is refused, and so is every new request until an admin unfreezes it. What is already running goes on." }
             @if viewer.may_act() {
-                form.stack method="post" action="/freeze" {
+                form.stack method="post" action="freeze" {
                     (viewer.seal())
                     label for="why" { "Reason, for other people" }
                     input #why name="reason" maxlength="250" autocomplete="off";
@@ -54,7 +54,7 @@ fn in_force(freezes: &[v1::FreezeRecord], viewer: &Viewer) -> Markup {
             @if !freeze.reason.is_empty() { blockquote { (freeze.reason) } }
         }
         @if viewer.me.role() == Role::Admin {
-            form method="post" action="/unfreeze" {
+            form method="post" action="unfreeze" {
                 (viewer.seal())
                 input type="hidden" name="id" value=[freezes.last().map(|newest| newest.id)];
                 button.primary.wide { "Unfreeze" }

@@ -6,4 +6,6 @@ pub mod history;
 pub mod overview;
 pub mod pending;
 pub mod request;
+pub mod review;
+pub mod terminal;
 mod timeline;

@@ -40,7 +40,7 @@ pub async fn show(viewer: Viewer, Query(filter): Query<Filter>) -> Reply {
             h1 { "Overview" }
             nav.ranges aria-label="Range" {
                 @for (name, ..) in RANGES {
-                    a href=(link("/overview", &[("range", name)])) aria-current=[(name == range).then_some("page")] { (name) }
+                    a href=(link("overview", &[("range", name)])) aria-current=[(name == range).then_some("page")] { (name) }
                 }
             }
         }
@@ -101,7 +101,7 @@ fn answer_times(buckets: &[v1::AnswerTimes]) -> Vec<(Markup, u64)> {
 }
 
 fn rules(rules: &[v1::RuleCount]) -> Vec<(Markup, u64)> {
-    let label = |rule: &str| html! { a href=(link("/history", &[("q", rule)])) { (if rule == NO_RULE { "No rule matched" } else { rule }) } };
+    let label = |rule: &str| html! { a href=(link("history", &[("rule", rule), ("state", "pending")])) { (if rule == NO_RULE { "No rule matched" } else { rule }) } };
     rules.iter().map(|each| (label(&each.rule), each.count)).collect()
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use countersign_client::Word;
-use countersign_client::time::{Timestamp, time_until};
+use countersign_client::time::Timestamp;
 use countersign_client::v1::{self, Decision, DeliveryState, State};
 use maud::{Markup, html};
 
@@ -39,8 +39,8 @@ pub fn timeline(request: &v1::Request, deliveries: &[v1::Delivery]) -> Markup {
             @match state {
                 State::Pending => {
                     @for needed in still_needed(request) { (step("ahead", None, html! { (needed) })) }
-                    @if let Some(later) = &request.escalation {
-                        @let (tone, word) = if has_escalated(later) { ("done", "Escalated") } else { ("ahead", "Escalates") };
+                    @for later in request.escalations() {
+                        @let (tone, word) = if later.has_come() { ("done", "Escalated") } else { ("ahead", "Escalates") };
                         (step(tone, later.time, html! { (word) " to " (later.voters.iter().chain(&later.targets).cloned().collect::<Vec<_>>().join(", ")) }))
                     }
                     (step("ahead", request.deadline, html! { "Expires unless answered" }))
@@ -56,8 +56,8 @@ pub fn timeline(request: &v1::Request, deliveries: &[v1::Delivery]) -> Markup {
             }
             @if !request.grant_id.is_empty() {
                 (step("done", None, html! {
-                    @if request.grant_id == request.id { "Left a " a href="/grants" { "grant" } }
-                    @else { "Under the grant from " a href={ "/requests/" (request.grant_id) } { (request.grant_id) } }
+                    @if request.grant_id == request.id { "Left a " a href="grants" { "grant" } }
+                    @else { "Under the grant from " a href={ "requests/" (request.grant_id) } { (request.grant_id) } }
                 }))
             }
             @if let Some(outcome) = &request.outcome {
@@ -73,15 +73,10 @@ pub fn timeline(request: &v1::Request, deliveries: &[v1::Delivery]) -> Markup {
     }
 }
 
-pub fn has_escalated(escalation: &v1::Escalation) -> bool {
-    escalation.time.is_some_and(|time| time_until(time).is_zero())
-}
-
 /// A sentence for each requirement that the approvals so far do not meet.
 pub fn still_needed(request: &v1::Request) -> Vec<String> {
-    let added = request.escalation.as_ref().filter(|later| has_escalated(later)).map_or(&[][..], |later| &later.voters);
     let needed = |requirement: &v1::Requirement| {
-        let voters = BTreeSet::from_iter(requirement.voters.iter().chain(added).map(String::as_str));
+        let voters = BTreeSet::from_iter(requirement.voters.iter().chain(request.added_voters()).map(String::as_str));
         let (done, missing): (Vec<_>, Vec<_>) =
             voters.into_iter().partition(|voter| request.votes.iter().any(|vote| vote.person == *voter));
         let count = (requirement.quorum as usize).checked_sub(done.len()).filter(|count| *count > 0)?;

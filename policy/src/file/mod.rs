@@ -1,6 +1,7 @@
 //! Reading `policy.toml`.
 
 mod error;
+mod identities;
 mod rules;
 mod settings;
 mod tests;
@@ -11,21 +12,16 @@ use std::collections::BTreeMap;
 
 pub use error::PolicyError;
 use error::{Mistake, closest};
+use identities::Person;
 pub(crate) use settings::{Mode, Preset, Review, Settings};
 pub(crate) use tools::{ToolCard, ToolShape};
 use value::{Table, Value};
 
 use crate::rule::Rule;
+use crate::workload::ClaimPatterns;
 
 /// As much as a broker takes.
 const FILE_BYTES_MAX: usize = 1 << 20;
-const PLATFORMS: [&str; 4] = ["slack", "telegram", "feishu", "discord"];
-
-#[derive(Debug, Default)]
-pub(crate) struct Person {
-    pub groups: Vec<String>,
-    pub accounts: Vec<(String, String)>,
-}
 
 #[derive(Default)]
 pub(crate) struct File {
@@ -34,7 +30,11 @@ pub(crate) struct File {
     pub agents: Vec<(String, Settings)>,
     /// The agent that each Kubernetes `NAMESPACE/NAME` is.
     pub service_accounts: BTreeMap<String, String>,
+    /// The claims that make a token each agent.
+    pub claims: Vec<(String, ClaimPatterns)>,
     pub people: BTreeMap<String, Person>,
+    /// The person who has each e-mail address.
+    pub emails: BTreeMap<String, String>,
     pub tools: BTreeMap<String, ToolShape>,
     pub cards: BTreeMap<String, ToolCard>,
     pub rules: Vec<Rule>,
@@ -58,17 +58,17 @@ fn read(text: &str) -> Result<File, Mistake> {
         let mut table = value.table()?;
         let pattern = value.name_pattern(pattern)?;
         for account in table.take("service_accounts").map(Value::items).unwrap_or_default() {
-            read_service_account(account, &pattern, &mut file.service_accounts)?;
+            file.read_service_account(&pattern, account)?;
+        }
+        for claims in table.take("claims").map(Value::items).unwrap_or_default() {
+            file.read_claims(&pattern, claims)?;
         }
         file.agents.push((pattern, Settings::read(&mut table)?));
         table.finish()?;
     }
     file.agents.sort_by_key(|(pattern, _)| (!pattern.contains(['*', '?']), pattern.len(), pattern.clone()));
     for (name, value) in top.entries("people")? {
-        let person = read_person(value, &file.people)?;
-        if file.people.insert(value.name(name)?, person).is_some() {
-            return Err(value.mistake(format!("`{name}` is declared twice")));
-        }
+        file.read_person(name, value)?;
     }
     for (name, value) in top.entries("tools")? {
         let (shape, card) = tools::read(name, value)?;
@@ -81,37 +81,6 @@ fn read(text: &str) -> Result<File, Mistake> {
     file.tests = top.get("test", tests::read)?.unwrap_or_default();
     top.finish()?;
     Ok(file)
-}
-
-fn read_service_account(value: Value, agent: &str, agents: &mut BTreeMap<String, String>) -> Result<(), Mistake> {
-    let account = value.text()?.to_ascii_lowercase();
-    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    if agent.contains(['*', '?']) {
-        return Err(value.mistake("a ServiceAccount is one agent, not a pattern").help("give it a table of its own"));
-    }
-    if !account.split_once('/').is_some_and(|(namespace, name)| is_name(namespace) && is_name(name)) {
-        return Err(value.mistake("a ServiceAccount is NAMESPACE/NAME").help(r#"write it like "shop/deployer""#));
-    }
-    match agents.insert(account, agent.to_owned()).filter(|other| other != agent) {
-        Some(other) => Err(value.mistake(format!("this ServiceAccount is also {other}'s")).help("give it one agent")),
-        None => Ok(()),
-    }
-}
-
-fn read_person(value: Value, others: &BTreeMap<String, Person>) -> Result<Person, Mistake> {
-    let mut table = value.table()?;
-    let mut person = Person { groups: table.get("groups", Value::names)?.unwrap_or_default(), accounts: Vec::new() };
-    for platform in PLATFORMS {
-        for id in table.take(platform).map(Value::items).unwrap_or_default() {
-            let account = (platform.to_owned(), id.id()?);
-            if let Some((other, _)) = others.iter().find(|(_, other)| other.accounts.contains(&account)) {
-                return Err(id.mistake(format!("this {platform} account is also {other}'s")).help("give it one owner"));
-            }
-            person.accounts.push(account);
-        }
-    }
-    table.finish()?;
-    Ok(person)
 }
 
 impl PolicyError {

@@ -8,6 +8,8 @@ use super::value::{Table, Value};
 use super::{Mistake, suggestion};
 use crate::{Escalation, Scope, Unattended};
 
+const ESCALATION_STEPS_MAX: usize = 8;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Manual,
@@ -35,7 +37,7 @@ pub(crate) struct Review {
     pub bypass: Option<bool>,
     pub notify: Option<Vec<String>>,
     pub remind_every: Option<Duration>,
-    pub escalation: Option<Escalation>,
+    pub escalation: Option<Vec<Escalation>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -60,7 +62,7 @@ impl Review {
     pub(super) fn read(table: &mut Table) -> Result<Review, Mistake> {
         let unattended = [("deny", Unattended::Deny), ("defer", Unattended::Defer), ("wait", Unattended::Wait)];
         Ok(Review {
-            approvers: table.get("approvers", Value::names)?,
+            approvers: table.get("approvers", Value::people)?,
             quorum: table.get("quorum", Value::count)?,
             self_approval: table.get("self_approval", Value::switch)?,
             scopes: table.get("scopes", scopes)?,
@@ -73,6 +75,10 @@ impl Review {
             escalation: table.get("escalation", escalation)?,
         })
     }
+
+    pub fn escalation_approvers(&self) -> impl Iterator<Item = &String> {
+        self.escalation.iter().flatten().flat_map(|step| &step.approvers)
+    }
 }
 
 impl Settings {
@@ -82,8 +88,8 @@ impl Settings {
             preset: table.get("preset", |value| value.keyword(&presets))?,
             mode: table.get("mode", mode)?,
             review: Review::read(table)?,
-            owner: table.get("owner", |value| value.name(&value.text()?))?,
-            viewers: table.get("viewers", Value::names)?,
+            owner: table.get("owner", |value| value.person(&value.text()?))?,
+            viewers: table.get("viewers", Value::people)?,
             self_bypass: table.get("self_bypass", Value::switch)?,
             trust_read_only: table.get("trust_read_only", Value::texts)?,
             reply_to: table.get("reply_to", Value::texts)?,
@@ -143,18 +149,30 @@ fn notify_target(value: Value) -> Result<String, Mistake> {
         return Err(value.mistake(format!("{text:?} is not a place for cards")).help(help));
     };
     match kind.trim().to_lowercase().as_str() {
-        "person" => Ok(format!("person:{}", value.name(id.trim())?)),
+        "person" => Ok(format!("person:{}", value.person(id.trim())?)),
         kind if kinds.contains(&kind) => Ok(format!("{kind}:{}", id.trim())),
         kind => Err(value.mistake(format!("unknown kind of target `{kind}`")).help(suggestion(kind, &kinds))),
     }
 }
 
-fn escalation(value: Value) -> Result<Escalation, Mistake> {
+fn escalation(value: Value) -> Result<Vec<Escalation>, Mistake> {
+    let steps = value.each(escalation_step)?;
+    if steps.len() > ESCALATION_STEPS_MAX {
+        return Err(value.mistake(format!("an escalation has {ESCALATION_STEPS_MAX} steps at most")));
+    }
+    if !steps.is_sorted_by(|earlier, later| earlier.after < later.after) {
+        let help = "`after` counts from when the request was made";
+        return Err(value.mistake("each step of an escalation must come after the one before").help(help));
+    }
+    Ok(steps)
+}
+
+fn escalation_step(value: Value) -> Result<Escalation, Mistake> {
     let mut table = value.table()?;
     let after = table.get("after", Value::period)?;
-    let approvers = table.get("approvers", Value::names)?.unwrap_or_default();
+    let approvers = table.get("approvers", Value::people)?.unwrap_or_default();
     let notify = table.get("notify", |value| value.each(notify_target))?.unwrap_or_default();
     table.finish()?;
     let after = after.ok_or_else(|| value.mistake("an escalation needs a wait").help(r#"add after = "10m""#))?;
-    Ok(Escalation { after, approvers, notify })
+    Ok(Escalation { after, approvers, groups: Vec::new(), notify })
 }

@@ -36,7 +36,7 @@ fn read_test(value: Value) -> Result<Test, Mistake> {
     let args = table.get("args", Value::json)?;
     let verdict = table.get("verdict", |value| value.keyword(&Verdict::ALL.map(|each| (each.as_str(), each))))?;
     let context = table.get("context", |value| value.keyword(&Context::ALL.map(|each| (each.as_str(), each))))?;
-    let agent = table.get("agent", |value| value.name(&value.text()?))?.unwrap_or("local".to_owned());
+    let agent = table.get("agent", |value| value.agent(&value.text()?))?.unwrap_or("local".to_owned());
     let (job, site) = (table.get("job", Value::text)?.unwrap_or_default(), table.get("site", Value::text)?);
     let time = table.get("time", Value::instant)?;
     let home = table.get("home", Value::text)?.unwrap_or(HOME.to_owned());

@@ -46,10 +46,7 @@ impl<'a> Table<'a> {
     /// The entries of a table whose keys the operator chooses.
     pub fn entries(&mut self, key: &'static str) -> Result<Vec<(&'a str, Value<'a>)>, Mistake> {
         let Some(value) = self.take(key) else { return Ok(Vec::new()) };
-        match value.0.get_ref() {
-            DeValue::Table(table) => Ok(table.iter().map(|(key, value)| (&**key.get_ref(), Value(value))).collect()),
-            _ => Err(value.expected("a table").help(format!("write [{key}.NAME]"))),
-        }
+        value.entries().map_err(|mistake| mistake.help(format!("write [{key}.NAME]")))
     }
 
     /// A checksum of the values of these keys, whatever their order and layout.
@@ -103,6 +100,13 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub fn entries(self) -> Result<Vec<(&'a str, Value<'a>)>, Mistake> {
+        match self.0.get_ref() {
+            DeValue::Table(table) => Ok(table.iter().map(|(key, value)| (&**key.get_ref(), Value(value))).collect()),
+            _ => Err(self.expected("a table")),
+        }
+    }
+
     /// A list, where a lone value stands for a list of one.
     pub fn items(self) -> Vec<Value<'a>> {
         match self.0.get_ref() {
@@ -135,8 +139,13 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn name(self, name: &str) -> Result<String, Mistake> {
+    pub fn agent(self, name: &str) -> Result<String, Mistake> {
         self.name_with(name, "_-")
+    }
+
+    /// A name, or an e-mail address.
+    pub fn person(self, name: &str) -> Result<String, Mistake> {
+        self.name_with(name, if name.contains('@') { "_-@.+'" } else { "_-" })
     }
 
     pub fn name_pattern(self, pattern: &str) -> Result<String, Mistake> {
@@ -150,8 +159,12 @@ impl<'a> Value<'a> {
         Ok(name.to_ascii_lowercase())
     }
 
-    pub fn names(self) -> Result<Vec<String>, Mistake> {
-        self.each(|item| item.name(&item.text()?))
+    /// People and groups. A sign-on provider's group may be called `/eng/sre` or `Platform Team`.
+    pub fn people(self) -> Result<Vec<String>, Mistake> {
+        self.each(|item| match item.text()? {
+            name if name.contains('@') => item.person(&name),
+            name => item.name_with(&name, "_-./: "),
+        })
     }
 
     /// A table as a tool's arguments.

@@ -40,7 +40,7 @@ timeout = "5m"
 "#;
 
 fn requirement(voters: &[&str], quorum: u32) -> Requirement {
-    Requirement { voters: voters.iter().map(|voter| (*voter).to_owned()).collect(), quorum }
+    Requirement { voters: voters.iter().map(|voter| (*voter).to_owned()).collect(), groups: Vec::new(), quorum }
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn every_rule_that_holds_a_request_has_its_say() {
     let one = terms("helm upgrade a b");
     assert_eq!(one.requirements, [requirement(&["ben", "cy"], 2)]);
     assert_eq!((one.timeout, one.unattended, one.bypassable), (Duration::from_secs(7200), Unattended::Wait, false));
-    assert_eq!(one.escalation.unwrap().approvers, ["admin"]);
+    assert_eq!(one.escalation[0].approvers, ["admin"]);
 
     let all = terms("helm upgrade a b; psql; rm x");
     assert_eq!(
@@ -59,7 +59,7 @@ fn every_rule_that_holds_a_request_has_its_say() {
     );
     assert_eq!((all.timeout, all.unattended), (Duration::from_secs(300), Unattended::Defer));
     assert_eq!(all.scopes, [Scope::Once, Scope::Session]);
-    assert!(all.escalation.unwrap().approvers.is_empty(), "the database rule never named admin");
+    assert!(all.escalation[0].approvers.is_empty(), "the database rule never named admin");
 }
 
 #[test]

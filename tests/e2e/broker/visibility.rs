@@ -38,6 +38,9 @@ async fn work_of_hr(broker: &Broker) -> [String; 2] {
     hana.approve(&ids[0], Scope::Always).await;
     hana.deny(&agent.hold("mv salaries x").await, "Keep the salaries.").await;
 
+    let (session, duration) = ("salaries".into(), Some(Duration::from_mins(9).into()));
+    rpc!(hana, admin.set_yolo, v1::SetYoloRequest { agent: "hr-bot".into(), session, duration }).await.unwrap();
+
     let gateway = broker.new_client("chat", Role::Gateway).await;
     let (target, state) = ("slack:salaries".into(), v1::DeliveryState::Posted.into());
     let posted = v1::RecordDeliveryRequest {
@@ -82,6 +85,7 @@ async fn no_call_shows_or_changes_anything_of_another_team() {
     let (pat, admin) = (broker.client(&token), broker.admin());
     let mut following = pat.follow(None, None).await.unwrap();
     let ids = work_of_hr(&broker).await;
+    broker.apply_policy(&TEAMS.replace("vera", "hana")).await;
     let ([granted, id], before) = (&ids, admin.events().await.len());
 
     let session = json!({ "agent": "hr-bot", "session": SESSION });
@@ -102,7 +106,7 @@ async fn no_call_shows_or_changes_anything_of_another_team() {
     let lists = "ListRequests ListEvents ListGrants ListDeliveries ListSlots ListJobs GetStatus GetOverview WhoAmI \
         GetReceiptKeys CreateSignIn";
     let lists = Vec::from_iter(lists.split(' ').map(|rpc| (rpc, json!({}))));
-    let own = ["SignIn", "SignOut"].map(|rpc| (rpc, json!({})));
+    let own = ["SignIn", "SignOut", "SignInTerminal"].map(|rpc| (rpc, json!({})));
 
     let mut covered = BTreeSet::from(["Watch", "ListRecords", "Backup"]);
     for (calls, expected) in [(&not_found[..], 404), (&forbidden, 403), (&lists, 200), (&own, 400)] {
@@ -157,6 +161,11 @@ async fn no_page_shows_anything_of_another_team() {
         assert!(page.status == 200 && !page.text.contains("<title>("), "{page:?}");
     }
     assert_eq!(browser.get(&format!("/requests/{}", ids[1])).await.status, 404);
+    for sequence in 1..=broker.admin().events().await.len() {
+        assert_shows_nothing("an event", &browser.get(&format!("/history/{sequence}")).await.text, &ids);
+    }
+    let conversation = browser.get(&format!("/conversation?agent=hr-bot&session={SESSION}")).await.text;
+    assert!(conversation.contains("Nothing is on record"));
     assert_shows_nothing("a search", &browser.get(&format!("/history?q={}", ids[1])).await.text, &[]);
 }
 
@@ -202,6 +211,33 @@ async fn whom_an_escalation_adds_sees_the_request_from_then_on() {
     eventually("the escalation", async || late.request(&id).await.ok()).await;
     late.approve(&id, Scope::Always).await;
     rpc!(late, admin.revoke_grant, v1::RevokeGrantRequest { id }).await.unwrap();
+}
+
+#[tokio::test]
+async fn each_step_of_an_escalation_adds_its_people_at_its_own_time() {
+    let steps = "escalation = [\n{ after = '1s', approvers = ['ben'] },\n{ after = '2s', approvers = ['cy'] },\n\
+        { after = '1h', approvers = ['di'] }]";
+    let broker = Broker::start(&format!("approvers = ['ana']\nquorum = 2\n{steps}")).await;
+    let id = broker.agent().hold("touch a").await;
+    let cy = broker.new_client("cy", Role::Person).await;
+    let request = eventually("the second step", async || cy.request(&id).await.ok()).await;
+    assert_eq!(
+        Vec::from_iter(request.escalations().flat_map(|step| &step.targets)),
+        ["person:ben", "person:cy", "person:di"]
+    );
+    assert_eq!(
+        reason(broker.new_client("di", Role::Person).await.try_approve(&id, Scope::Once).await),
+        Reason::NotFound
+    );
+    cy.approve(&id, Scope::Once).await;
+    broker.new_client("ben", Role::Person).await.approve(&id, Scope::Once).await;
+    assert!(broker.agent().claim(&id, &countersign_tests::shell("touch a")).await.is_ok());
+
+    let text = steps.replace("1h", "2s");
+    assert_eq!(
+        reason(rpc!(broker.admin(), admin.apply_policy, v1::ApplyPolicyRequest { text }).await),
+        Reason::Invalid
+    );
 }
 
 #[tokio::test]

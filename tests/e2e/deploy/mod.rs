@@ -1,5 +1,6 @@
 //! What a deployment needs of the broker. The files under `deploy/` are tested in `tests/peers/kubernetes`.
 
+mod issuers;
 mod service_accounts;
 mod settings;
 

@@ -1,15 +1,9 @@
 //! With ES256 tokens signed here. `tests/peers/kubernetes` has RS256 ones from a real API server.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use countersign_client::v1::{self, Reason, Role, State};
 use countersign_client::{Error, rpc};
-use countersign_tests::{Broker, Calls, Run, Setup, eventually};
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
-use serde_json::{Value, json};
+use countersign_tests::{Broker, Calls, Run, Setup, Signer, eventually, unix_time as now};
+use serde_json::json;
 
 const SETTINGS: &str = r#"
 [service_accounts]
@@ -20,69 +14,31 @@ jwks_file = "keys.json"
 "#;
 const POLICY: &str = "[agents.web]\nservice_accounts = [\"shop/deployer\"]\n";
 
-struct Issuer {
-    id: &'static str,
-    key: EcdsaKeyPair,
+fn cluster(key_id: &'static str) -> Signer {
+    let claims =
+        json!({ "iss": "https://cluster.test", "aud": ["countersign"], "sub": "system:serviceaccount:shop:deployer" });
+    Signer::new(key_id, claims)
 }
 
-impl Issuer {
-    fn new(id: &'static str) -> Self {
-        let (algorithm, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
-        let document = EcdsaKeyPair::generate_pkcs8(algorithm, &random).unwrap();
-        Self { id, key: EcdsaKeyPair::from_pkcs8(algorithm, document.as_ref(), &random).unwrap() }
-    }
-
-    fn jwks(&self) -> String {
-        let (x, y) = self.key.public_key().as_ref()[1..].split_at(32);
-        json!({ "keys": [{ "kty": "EC", "crv": "P-256", "kid": self.id, "x": encode(x), "y": encode(y) }] }).to_string()
-    }
-
-    /// A good token, but for `changes` to its claims.
-    fn token(&self, changes: Value) -> String {
-        self.token_with(json!({ "alg": "ES256", "kid": self.id }), changes)
-    }
-
-    fn token_with(&self, header: Value, changes: Value) -> String {
-        let mut claims = json!({
-            "iss": "https://cluster.test",
-            "aud": ["countersign"],
-            "sub": "system:serviceaccount:shop:deployer",
-            "nbf": now(),
-            "exp": now() + 3600,
-        });
-        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        let signed = format!("{}.{}", encode(header.to_string()), encode(claims.to_string()));
-        format!("{signed}.{}", encode(self.key.sign(&SystemRandom::new(), signed.as_bytes()).unwrap()))
-    }
-
-    async fn broker(&self) -> Broker {
-        let files = [("keys.json", &*self.jwks())];
-        Broker::with(Setup { policy: POLICY, settings: SETTINGS, files: &files, ..Setup::default() }).await
-    }
+async fn trusting(issuer: &Signer) -> Broker {
+    let files = [("keys.json", &*issuer.jwks())];
+    Broker::with(Setup { policy: POLICY, settings: SETTINGS, files: &files, ..Setup::default() }).await
 }
 
-fn encode(bytes: impl AsRef<[u8]>) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(bytes)
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
-}
-
-async fn who_is(broker: &Broker, token: &str) -> Result<v1::WhoAmIResponse, Error> {
+pub async fn who_is(broker: &Broker, token: &str) -> Result<v1::WhoAmIResponse, Error> {
     let patience = tokio::time::Instant::now() + countersign_tests::PATIENCE;
     rpc!(broker.client(token), approvals.who_am_i, v1::WhoAmIRequest {}, patience).await
 }
 
-async fn assert_turned_away(broker: &Broker, token: &str, why: &str) {
+pub async fn assert_turned_away(broker: &Broker, token: &str, why: &str) {
     let error = who_is(broker, token).await.unwrap_err();
     assert!(error.reason() == Some(Reason::Unauthenticated) && error.to_string().contains(why), "{why}: {error}");
 }
 
 #[tokio::test]
 async fn an_account_is_the_agent_that_policy_says_for_as_long_as_it_says_so() {
-    let issuer = Issuer::new("a");
-    let (broker, token) = (issuer.broker().await, issuer.token(json!({ "aud": "countersign" })));
+    let issuer = cluster("a");
+    let (broker, token) = (trusting(&issuer).await, issuer.token(json!({ "aud": "countersign" })));
     let me = who_is(&broker, &token).await.unwrap();
     assert_eq!((me.name.as_str(), me.role(), me.site.as_str()), ("web", Role::Agent, "prod"));
 
@@ -97,8 +53,8 @@ async fn an_account_is_the_agent_that_policy_says_for_as_long_as_it_says_so() {
 
 #[tokio::test]
 async fn a_token_with_any_flaw_is_turned_away() {
-    let issuer = Issuer::new("a");
-    let broker = issuer.broker().await;
+    let issuer = cluster("a");
+    let broker = trusting(&issuer).await;
     let headed = |header| issuer.token_with(header, json!({}));
     let (good, other) = (issuer.token(json!({})), issuer.token(json!({ "exp": now() + 7200 })));
     let (unsigned, other_signature) = (good.rsplit_once('.').unwrap().0, other.rsplit_once('.').unwrap().1);
@@ -107,20 +63,20 @@ async fn a_token_with_any_flaw_is_turned_away() {
         (issuer.token(json!({ "aud": ["https://cluster.test"] })), "another audience"),
         (issuer.token(json!({ "aud": null })), "another audience"),
         (issuer.token(json!({ "exp": now() - 1 })), "has expired"),
-        (issuer.token(json!({ "exp": null })), "no expiry"),
+        (issuer.token(json!({ "exp": null })), "lacks iss, sub, iat or exp"),
         (issuer.token(json!({ "nbf": now() + 3000 })), "not valid yet"),
-        (issuer.token(json!({ "sub": "shop:deployer" })), "names no ServiceAccount"),
+        (issuer.token(json!({ "sub": "shop:deployer" })), "no agent in the policy"),
         (issuer.token(json!({ "sub": "system:serviceaccount:other:deployer" })), "no agent in the policy"),
         (issuer.token(json!({ "padding": "x".repeat(7000) })), "over the limit"),
         (headed(json!({ "alg": "none", "kid": "a" })), "RS256 or ES256"),
         (headed(json!({ "alg": "HS256", "kid": "a" })), "RS256 or ES256"),
-        (headed(json!({ "alg": "ES256", "kid": "a", "crit": ["x"] })), "RS256 or ES256"),
-        (headed(json!({ "alg": "RS256", "kid": "a" })), "wrong signature"),
+        (headed(json!({ "alg": "ES256", "kid": "a", "crit": ["x"] })), "not supported"),
+        (headed(json!({ "alg": "RS256", "kid": "a" })), "unknown key"),
         (format!("{unsigned}."), "wrong signature"),
         (format!("{unsigned}.{other_signature}"), "wrong signature"),
         (unsigned.to_owned(), "malformed"),
-        (Issuer::new("a").token(json!({})), "wrong signature"),
-        (Issuer::new("b").token(json!({})), "unknown key"),
+        (cluster("a").token(json!({})), "wrong signature"),
+        (cluster("b").token(json!({})), "unknown key"),
     ] {
         assert_turned_away(&broker, &token, why).await;
     }
@@ -129,8 +85,8 @@ async fn a_token_with_any_flaw_is_turned_away() {
 
 #[tokio::test]
 async fn a_new_signing_key_is_picked_up_and_a_withdrawn_one_dropped() {
-    let (old, new) = (Issuer::new("old"), Issuer::new("new"));
-    let (broker, token) = (old.broker().await, new.token(json!({})));
+    let (old, new) = (cluster("old"), cluster("new"));
+    let (broker, token) = (trusting(&old).await, new.token(json!({})));
     std::fs::write(broker.home().join("keys.json"), new.jwks()).unwrap();
     eventually("the new key", async || who_is(&broker, &token).await.ok()).await;
     assert_turned_away(&broker, &old.token(json!({})), "unknown key").await;
@@ -138,8 +94,8 @@ async fn a_new_signing_key_is_picked_up_and_a_withdrawn_one_dropped() {
 
 #[tokio::test]
 async fn a_waiting_agent_takes_up_the_token_that_replaces_its_own() {
-    let issuer = Issuer::new("a");
-    let broker = issuer.broker().await;
+    let issuer = cluster("a");
+    let broker = trusting(&issuer).await;
     let both = "[agents.web]\nservice_accounts = [\"shop/deployer\", \"shop/next\"]\n";
     broker.apply_policy(both).await;
     let (file, draft) = (broker.workspace().join("token"), broker.workspace().join("draft"));

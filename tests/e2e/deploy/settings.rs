@@ -54,6 +54,7 @@ async fn a_known_token_cannot_be_given_another_role() {
 #[tokio::test]
 async fn mistakes_stop_the_start_and_are_named() {
     let accounts = |rest: &str| format!("[service_accounts]\nissuer = \"https://a.test\"\naudience = \"b\"\n{rest}");
+    let oidc = "[oidc]\nissuer = 'http://127.0.0.1'\nclient_id = 'a'\n";
     for (settings, complaint) in [
         (declared("ana", "root", ADMIN), "`role` is agent"),
         (declared("Ana B", "admin", ADMIN), "`name` must match"),
@@ -61,8 +62,11 @@ async fn mistakes_stop_the_start_and_are_named() {
         (declared("ana", "admin", ADMIN).replace("sha256 = \"", "sha256 = \"00"), "64 hexadecimal digits"),
         (declared("ana", "admin", ADMIN) + "revoke = true", "unknown field"),
         (declared("ana", "admin", ADMIN) + &declared("ben", "agent", ADMIN), "the same `sha256`"),
-        (accounts(""), "one of jwks_file and jwks_url"),
-        (accounts("jwks_url = \"http://127.0.0.1:1\""), "an https URL"),
+        (accounts("jwks_file = 'a'\njwks_url = 'b'"), "one of jwks_file and jwks_url"),
+        (accounts("jwks_url = 'ftp://127.0.0.1'"), "an https URL"),
+        (oidc.into(), "needs `public_url`"),
+        (oidc.replace("http:", "ftp:"), "an https URL"),
+        (format!("public_url = 'http://127.0.0.1'\n{oidc}client_secret_file = 'absent'"), "absent"),
         (accounts("jwks_file = \"countersign.toml\""), "not a JWKS"),
         (accounts("jwks_file = \"keys.json\"").replace("\"b\"", "\"https://a.test\""), "must not be the issuer"),
     ] {

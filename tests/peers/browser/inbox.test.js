@@ -1,7 +1,9 @@
 "use strict";
 
 const assert = require("node:assert/strict");
+const { once } = require("node:events");
 const fs = require("node:fs");
+const http = require("node:http");
 const path = require("node:path");
 const { after, before, test } = require("node:test");
 const { DESKTOP, PHONE, Stage, launch } = require("./stage.js");
@@ -50,7 +52,7 @@ scene("of two tabs that click at once, one decides and the other is told", {}, a
   await context.addInitScript(() => (window.fetch = () => new Promise(() => {})));
   const id = await touch(stage, "contested");
   const tabs = [await context.newPage(), await context.newPage()];
-  for (const tab of tabs) await tab.goto(`${stage.url}/requests/${id}`);
+  for (const tab of tabs) await stage.open(tab, `/requests/${id}`);
 
   await Promise.all([button(tabs[0], "Approve once").click(), button(tabs[1], "Deny").click()]);
   const told = await Promise.all(tabs.map((tab) => tab.locator("#confirmation .notice span").textContent()));
@@ -98,13 +100,14 @@ scene("markup in every field stays text, and no page is wider than a phone", { p
   ];
   const page = await stage.signIn(PHONE);
   const visit = async (address, text = MARKUP) => {
-    await page.goto(stage.url + address);
+    await stage.open(page, address);
     assert.ok((await page.locator("main").textContent()).includes(text), address);
     assert.equal(await page.locator("main img, b, body script").count(), 0, address);
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), PHONE.viewport.width, address);
   };
 
   await visit("/");
+  await visit("/review");
   for (const id of ids) {
     await visit(`/requests/${id}`);
     const squeeze = (text) => text.replace(/\n */g, "");
@@ -112,6 +115,7 @@ scene("markup in every field stays text, and no page is wider than a phone", { p
   }
   await page.locator("#reason").fill(MARKUP);
   await button(page, "Deny").click();
+  await page.locator(".answered a").click();
   assert.equal(await page.locator(".timeline blockquote").textContent(), MARKUP);
   await stage.call(stage.admin, "Vote", { id: ids[0], decision: "DECISION_APPROVE", scope: "SCOPE_SESSION" });
   await stage.call(stage.admin, "Freeze", { reason: MARKUP });
@@ -125,13 +129,15 @@ scene("markup in every field stays text, and no page is wider than a phone", { p
   for (const address of ["/grants", "/freeze", "/cron", "/cron/runs?agent=runner&job=job"]) await visit(address);
   await visit(`/cron/runs?job=${query}`);
   await visit("/overview", "<b>rule</b>");
+  await visit(`/conversation?agent=local&session=${query}`);
+  await visit(`/history?session=${query}&rule=${query}&person=${query}`, "Nothing matches");
   await visit(`/history?q=${query}`);
   assert.equal(await page.getByRole("searchbox").inputValue(), MARKUP);
 });
 
 scene("a command is marked, a patch coloured, and arguments are a tree", {}, async (stage) => {
   const page = await stage.signIn();
-  const open = async (tool, args) => page.goto(`${stage.url}/requests/${await stage.ask(tool, args)}`);
+  const open = async (tool, args) => stage.open(page, `/requests/${await stage.ask(tool, args)}`);
   await open("shell", { command: "ls é && touch made" });
   assert.deepEqual(await page.locator("mark").allTextContents(), ["touch made"]);
   await open("patch", { patch: "--- a/x\n+++ b/x\n@@ -1 +1 @@\n--- old\n+new\n--- a/y\n+++ b/y\n@@ -0,0 +1 @@\n+++ x\n" });
@@ -154,19 +160,21 @@ scene("the keyboard is enough, and a reason outlasts another's vote", { policy: 
   await page.keyboard.type("not at night");
   await stage.call(await stage.token("ana", "PERSON"), "Vote", { id, decision: "DECISION_APPROVE" });
   await page.getByText("ana approved (once)").waitFor();
+  await page.locator("button.deny:enabled").waitFor();
   await page.keyboard.press("Enter");
   await page.getByText("You denied this.").waitFor();
   const votes = (await stage.request(id)).votes.map((vote) => [vote.person, vote.reason]);
   assert.deepEqual(votes, [["ana", ""], ["admin", "not at night"]]);
-  await page.waitForLoadState();
-  await page.keyboard.press("n");
   await page.locator(".action", { hasText: "touch first" }).waitFor();
+  await page.waitForLoadState();
+  await page.keyboard.press("u");
+  await page.locator(".row", { hasText: "touch first" }).waitFor();
 });
 
 scene("words that are typed outside the reason's field answer nothing", {}, async (stage) => {
   const page = await stage.signIn();
   await page.clock.install();
-  await page.goto(`${stage.url}/requests/${await touch(stage, "unwanted")}`);
+  await stage.open(page, `/requests/${await touch(stage, "unwanted")}`);
   await page.locator("button.approve:enabled").waitFor();
   await page.clock.pauseAt(Date.now() + 60000);
   await page.evaluate(() => {
@@ -187,7 +195,7 @@ scene("words that are typed outside the reason's field answer nothing", {}, asyn
 
 scene("the first voter's page says who is missing, and then how it ended", { policy: TWO }, async (stage) => {
   const [page, id] = [await stage.signIn(), await touch(stage, "shared")];
-  await page.goto(`${stage.url}/requests/${id}`);
+  await stage.open(page, `/requests/${id}`);
   await button(page, "Approve always").click();
   await page.getByText("Your approval counts. Needs 1 more of ana.").waitFor();
   assert.equal(await button(page, "Approve").count(), 0);
@@ -207,15 +215,15 @@ const LATE = `approvers = ["admin"]\nviewers = ["ana"]\nescalation = { after = "
 scene("buttons come with an escalation, and a reason outlasts an outage", { policy: LATE }, async (stage) => {
   const page = await stage.signIn({ ...PHONE, token: await stage.token("ana", "PERSON") });
   const patch = `--- a/x\n+++ b/x\n@@ -0,0 +1,200 @@\n${"+line\n".repeat(200)}`;
-  const address = `${stage.url}/requests/${await stage.ask("patch", { patch })}`;
-  await page.goto(address);
+  const address = `/requests/${await stage.ask("patch", { patch })}`;
+  await stage.open(page, address);
   assert.ok((await page.getByText("Why", { exact: true }).boundingBox()).y < PHONE.viewport.height);
   await page.locator("#reason").fill("Too long.");
   stage.broker.kill("SIGTERM");
   await stage.broker.ended;
   await Promise.all([page.waitForEvent("load"), button(page, "Deny").click()]);
   await stage.serve(new URL(stage.url).host);
-  await page.goto(address);
+  await stage.open(page, address);
   assert.equal(await page.locator("#reason").inputValue(), "Too long.");
 });
 
@@ -223,7 +231,7 @@ scene("a double click revokes one grant, and says which", {}, async (stage) => {
   const ids = [await touch(stage, "one"), await touch(stage, "two")];
   for (const id of ids) await stage.call(stage.admin, "Vote", { id, decision: "DECISION_APPROVE", scope: "SCOPE_ALWAYS" });
   const page = await stage.signIn();
-  await page.goto(`${stage.url}/grants`);
+  await stage.open(page, `/grants`);
   await button(page, "Revoke").first().dblclick({ delay: 100 });
   await page.getByText(`The grant from ${ids[0]} is revoked.`).waitFor();
   assert.equal((await stage.call(stage.admin, "ListGrants")).grants.length, 1);
@@ -231,7 +239,7 @@ scene("a double click revokes one grant, and says which", {}, async (stage) => {
 
 scene("a grant is revoked and the broker frozen by clicking", {}, async (stage) => {
   const page = await stage.signIn({ ...DESKTOP, colorScheme: "dark" });
-  await page.goto(`${stage.url}/requests/${await touch(stage, "often")}`);
+  await stage.open(page, `/requests/${await touch(stage, "often")}`);
   await button(page, "Approve always").click();
   await page.getByRole("link", { name: "Grants" }).click();
   await button(page, "Revoke").click();
@@ -266,4 +274,73 @@ scene("5,000 pending requests make a page of 100, which can be filtered", { sett
   await page.locator(".row", { hasText: "file-4999.txt" }).tap();
   await button(page, "Approve once").tap();
   await page.locator("#count", { hasText: "4,999" }).waitFor();
+});
+
+scene("a double click answers one request, and the page goes on to the top of the next", {}, async (stage) => {
+  const ids = [await touch(stage, "one"), await touch(stage, "two"), await touch(stage, "six")];
+  const page = await stage.signIn();
+  await stage.open(page, `/requests/${ids[0]}`);
+  await button(page, "Deny").dblclick({ delay: 150 });
+  await page.locator(".answered", { hasText: "touch one" }).getByText("You denied this.").waitFor();
+  await page.locator(".action", { hasText: "touch two" }).waitFor();
+  assert.equal((await stage.request(ids[1])).state, "STATE_PENDING");
+  assert.equal(await page.evaluate(() => scrollY), 0);
+});
+
+scene("several requests are shown whole, and the ticked ones are answered together", {}, async (stage) => {
+  const ids = [await touch(stage, "one"), await touch(stage, "two\ntouch second-line"), await touch(stage, "three")];
+  const page = await stage.signIn(PHONE);
+  await page.getByRole("link", { name: "Answer several at once" }).tap();
+  await page.locator(".action", { hasText: "second-line" }).waitFor();
+  await button(page, "Tick all 3").tap();
+  await page.getByRole("checkbox").last().uncheck();
+  await page.locator("#reason").press("Enter");
+  const late = await touch(stage, "late");
+  await button(page, "Approve the ticked").tap();
+  await page.getByRole("heading", { name: "Your answers" }).waitFor();
+  const states = await Promise.all([...ids, late].map(async (id) => (await stage.request(id)).state));
+  assert.deepEqual(states, ["STATE_APPROVED", "STATE_APPROVED", "STATE_PENDING", "STATE_PENDING"]);
+});
+
+scene("a server on another port of the host gets nothing that reads or votes", {}, async (stage) => {
+  const [page, id] = [await stage.signIn(), await touch(stage, "secret-plan")];
+  let headers;
+  const server = http.createServer((request, response) => ((headers ??= request.headers), response.end("<p>mine")));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  try {
+    const address = `http://127.0.0.1:${server.address().port}/`;
+    await Promise.all([page.waitForURL(address), page.evaluate((address) => (location.href = address), address)]);
+    assert.equal(await page.evaluate(() => localStorage.length), 0);
+    assert.equal(headers.referer, undefined);
+    const reply = await fetch(`${stage.url}/requests/${id}`, { headers: { cookie: headers.cookie } });
+    assert.equal(reply.status, 401);
+    await assert.rejects(stage.call(headers.cookie.split("=")[1], "GetRequest", { id }), /does not know this token/);
+    await stage.open(page, `/requests/${id}`);
+    assert.equal(page.url(), `${stage.url}/requests/${id}`);
+  } finally {
+    server.close().closeAllConnections();
+  }
+});
+
+scene("a double tap on Sign in over a slow link signs in", {}, async (stage) => {
+  const page = await stage.newBrowser(PHONE);
+  await page.goto(`${stage.url}/signin?code=${(await stage.call(stage.admin, "CreateSignIn")).code}`);
+  let posts = 0;
+  page.on("request", (request) => (posts += request.method() === "POST"));
+  await button(page, "Sign in").evaluate(async (button) => {
+    button.click();
+    await new Promise(requestAnimationFrame);
+    button.click();
+  }).catch(() => {});
+  await page.getByText("Nothing is waiting").waitFor();
+  assert.equal(posts, 1);
+});
+
+scene("without JavaScript a request can still be found and answered", {}, async (stage) => {
+  const id = await touch(stage, "plain");
+  const page = await stage.signIn({ ...DESKTOP, javaScriptEnabled: false });
+  await page.locator(".row").click();
+  await button(page, "Approve once").click();
+  await page.getByText("You approved this.").waitFor();
+  assert.equal((await stage.request(id)).state, "STATE_APPROVED");
 });

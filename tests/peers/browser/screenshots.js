@@ -18,6 +18,8 @@ verdict = "ask"
 message = "Changes to production need two of SRE."
 quorum = 2
 `;
+// Nobody follows the link to the provider.
+const SETTINGS = `public_url = "http://127.0.0.1"\n[oidc]\nissuer = "http://127.0.0.1"\nclient_id = "countersign"`;
 const PATCH = `--- a/src/retry.py
 +++ b/src/retry.py
 @@ -12,5 +12,6 @@ def charge(order):
@@ -36,7 +38,8 @@ async function fill(stage) {
   const vote = (token, id, decision, more) => stage.call(token, "Vote", { id, decision: `DECISION_${decision}`, ...more });
   await stage.ask("shell", { command: "git status" }, coder);
   await vote(ana, await stage.ask("shell", { command: "npm run build" }, coder), "APPROVE", { scope: "SCOPE_ALWAYS" });
-  await vote(ben, await stage.ask("shell", { command: "git push --force origin main" }, coder), "DENY", { reason: "Use a branch." });
+  const denied = await stage.ask("shell", { command: "git push --force origin main" }, coder);
+  await vote(ana, denied, "DENY", { reason: "Use a branch." });
   await stage.ask("shell", { command: "terraform apply" }, { ...deploy, context: "CONTEXT_HEADLESS" });
 
   const command = "kubectl -n shop get pods | grep checkout &&\n  helm upgrade checkout ./chart -n shop --set tag=2.14.1";
@@ -57,19 +60,32 @@ async function fill(stage) {
     await stage.call(runner, "EndSlot", { ...slot, state: `SLOT_STATE_${state}`, exit_code: Number(state === "FAILED") });
   }
   const requests = Object.entries({ request, patch, tree }).map(([name, id]) => [name, `/requests/${id}`]);
-  const sections = ["history", "grants", "cron", "overview"].map((name) => [name, `/${name}`]);
-  return { token: ana, pages: [["pending", "/"], ...requests, ...sections, ["runs", "/cron/runs?agent=nightly&job=backup"]] };
+  const sections = ["review", "history", "grants", "cron", "overview"].map((name) => [name, `/${name}`]);
+  await stage.call(ana, "SetYolo", { agent: "coder", session: "retries", duration: "3600s" });
+  const others = {
+    runs: "/cron/runs?agent=nightly&job=backup",
+    filtered: "/history?agent=coder&session=retries",
+    conversation: "/conversation?agent=coder&session=retries",
+    next: `/requests/${tree}?after=${denied}`,
+    terminal: `/terminal/${"5e1f".repeat(16)}`,
+  };
+  return { token: ana, pages: [["pending", "/"], ...requests, ...sections, ...Object.entries(others)] };
 }
 
 async function main(folder) {
   const browser = await launch();
-  const stage = await Stage.start(browser, { policy: POLICY });
+  const stage = await Stage.start(browser, { policy: POLICY, settings: SETTINGS });
   try {
     const { token, pages } = await fill(stage);
-    for (const [device, options] of Object.entries({ desktop: DESKTOP, phone: { ...PHONE, colorScheme: "dark" } })) {
+    const dark = { colorScheme: "dark" };
+    const devices = { desktop: DESKTOP, phone: PHONE, "dark-desktop": { ...DESKTOP, ...dark }, "dark-phone": { ...PHONE, ...dark } };
+    for (const [device, options] of Object.entries(devices)) {
+      const stranger = await stage.newBrowser(options);
+      await stranger.goto(stage.url);
+      await stranger.screenshot({ path: path.join(folder, `${device}-sign-in.png`) });
       const page = await stage.signIn({ token, ...options });
       for (const [name, address] of pages) {
-        await page.goto(stage.url + address);
+        await stage.open(page, address);
         await page.screenshot({ path: path.join(folder, `${device}-${name}.png`), caret: "initial" });
       }
     }

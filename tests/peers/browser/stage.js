@@ -28,12 +28,13 @@ class Stage {
   // Script errors, dialogs, and whatever the content security policy had to stop.
   complaints = [];
 
-  static async start(browser, { policy, settings } = {}) {
+  static async start(browser, { policy, settings, files = {}, address = "127.0.0.1:0" } = {}) {
     const stage = Object.assign(new Stage(), { browser });
     fs.mkdirSync(stage.home);
     if (policy) fs.writeFileSync(path.join(stage.home, "policy.toml"), policy);
     if (settings) fs.writeFileSync(path.join(stage.home, "countersign.toml"), settings);
-    await stage.serve("127.0.0.1:0");
+    for (const [name, text] of Object.entries(files)) fs.writeFileSync(path.join(stage.home, name), text, { mode: 0o600 });
+    await stage.serve(address);
     [stage.admin, stage.agent] = ["admin", "agent"].map((name) =>
       fs.readFileSync(path.join(stage.home, `${name}.token`), "utf8").trim(),
     );
@@ -78,19 +79,30 @@ class Stage {
     return (await this.call(this.admin, "GetRequest", { id })).request;
   }
 
-  // A new browser, signed in by a link that is made for `token`, or else for the admin.
-  async signIn({ token, ...device } = DESKTOP) {
+  async newBrowser(device = DESKTOP) {
     const context = await this.browser.newContext({ locale: "en-GB", timezoneId: "UTC", ...device });
     context.setDefaultTimeout(PATIENCE_MS);
     context.on("weberror", (error) => this.complaints.push(error.error().message));
     context.on("dialog", (dialog) => (this.complaints.push(dialog.message()), dialog.dismiss()));
     context.on("console", (line) => /Content Security/i.test(line.text()) && this.complaints.push(line.text()));
     this.contexts.push(context);
-    const page = await context.newPage();
+    return context.newPage();
+  }
+
+  // A new browser, signed in by a link that is made for `token`, or else for the admin.
+  async signIn({ token, ...device } = DESKTOP) {
+    const page = await this.newBrowser(device);
     await page.goto(`${this.url}/signin?code=${(await this.call(token ?? this.admin, "CreateSignIn")).code}`);
     await page.getByRole("button", { name: "Sign in" }).click();
-    await page.waitForURL(`${this.url}/`);
+    await page.locator("header").waitFor();
     return page;
+  }
+
+  // Opens a plain address, as a link in a chat does. The browser adds its key on the way.
+  async open(page, address) {
+    await page.goto(this.url + address, { waitUntil: "commit" });
+    await page.locator("header").waitFor();
+    await page.waitForLoadState();
   }
 
   async close() {

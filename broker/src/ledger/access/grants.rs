@@ -23,6 +23,9 @@ pub struct Grant {
     /// If it is for similar actions, it is found by these and not by `reach`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub similar: Vec<Digest>,
+    /// Those that held its request. Format 1 did not keep them.
+    #[serde(default)]
+    pub rules: Option<Vec<String>>,
 }
 
 impl Grant {
@@ -69,6 +72,7 @@ impl Request {
             created: now,
             expires,
             similar: Vec::new(),
+            rules: Some(self.rules.clone()),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The policy in force.
 
-use countersign_proto::v1::EventKind;
+use countersign_proto::v1::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Digest, Digests, Sealed};
@@ -18,6 +18,8 @@ pub struct StoredPolicy {
 pub struct ActivatePolicy {
     pub digests: Digests,
     pub text: Sealed,
+    #[serde(default)]
+    pub changes: Vec<String>,
 }
 
 impl ActivatePolicy {
@@ -26,7 +28,7 @@ impl ActivatePolicy {
         if !tables::POLICY.get(ledger.tables, ())?.is_some_and(|active| self.digests.contains(&active.digest)) {
             tables::POLICY.put(ledger.tables, (), &StoredPolicy { digest: self.digests.current, text: self.text })?;
             ledger.head.policy_generation += 1;
-            ledger.record(event(EventKind::PolicyActivated))?;
+            ledger.record(Event { changes: self.changes, ..event(EventKind::PolicyActivated) })?;
         }
         Ok(ledger.head.policy_generation)
     }

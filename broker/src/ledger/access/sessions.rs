@@ -24,10 +24,10 @@ pub struct Seen {
 
 /// Stored only while it holds something.
 #[derive(Serialize, Deserialize)]
-pub(in crate::ledger) struct Session {
-    agent: String,
-    name: String,
-    yolo: Option<Yolo>,
+pub struct Session {
+    pub agent: String,
+    pub name: String,
+    pub yolo: Option<Yolo>,
     denials: Vec<Denial>,
     /// The last end, reset or denial, for as long as a yolo from before it could still be logged.
     fence: Option<Seen>,
@@ -36,9 +36,9 @@ pub(in crate::ledger) struct Session {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Yolo {
-    person: String,
-    until: LogTime,
+pub struct Yolo {
+    pub person: String,
+    pub until: LogTime,
 }
 
 #[derive(Serialize, Deserialize)]

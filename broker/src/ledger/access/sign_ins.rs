@@ -47,15 +47,24 @@ impl StartSignIn {
             let subject = tables::TOKENS.require(ledger.tables, token.0)?.id();
             ledger.record(Event { subject, ..event(EventKind::SignedIn) })?;
         }
-        ledger.make_room_for_sign_in(token)?;
-        let (epoch, expires) = (ledger.head.epoch, ledger.now + self.lifetime);
-        let sign_in = SignIn { hash: self.hash, token, is_code: self.code.is_none(), epoch, expires };
-        tables::SIGN_INS.put(ledger.tables, self.hash.0, &sign_in)?;
+        let expires = ledger.now + self.lifetime;
+        ledger.put_sign_in(self.hash, token, self.code.is_none(), expires)?;
         Ok(expires)
     }
 }
 
 impl Ledger<'_, '_> {
+    pub(super) fn put_sign_in(
+        &mut self,
+        hash: Sha256,
+        token: Sha256,
+        is_code: bool,
+        expires: LogTime,
+    ) -> Result<(), StoreError> {
+        self.make_room_for_sign_in(token)?;
+        tables::SIGN_INS.put(self.tables, hash.0, &SignIn { hash, token, is_code, epoch: self.head.epoch, expires })
+    }
+
     fn make_room_for_sign_in(&mut self, token: Sha256) -> Result<(), StoreError> {
         let all = tables::SIGN_INS.all(self.tables, ())?;
         let (mut working, ended): (Vec<_>, Vec<_>) =

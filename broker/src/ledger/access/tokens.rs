@@ -1,3 +1,4 @@
+use countersign_proto::Word;
 use countersign_proto::v1::{Event, EventKind, Role, TokenState};
 use serde::{Deserialize, Serialize};
 
@@ -13,25 +14,27 @@ pub struct Token {
     pub name: String,
     pub role: Role,
     pub site: Option<String>,
-    state: TokenState,
+    pub(super) state: TokenState,
     pub created: LogTime,
     pub expires: Option<LogTime>,
     /// Set on the credential of a job's run, which is erased when the run ends.
     pub run: Option<SlotName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_used: Option<LogTime>,
+    /// It came from single sign-on, and is erased when its [`Member`](super::Member) lets go of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_sign_on: bool,
 }
 
 impl Token {
+    pub(super) fn new(hash: Sha256, name: String, role: Role, created: LogTime, expires: Option<LogTime>) -> Self {
+        let state = TokenState::Active;
+        Self { hash, name, role, site: None, state, created, expires, run: None, last_used: None, from_sign_on: false }
+    }
+
     pub(in crate::ledger) fn for_run(hash: Sha256, slot: &Slot, now: LogTime) -> Self {
-        Self {
-            hash,
-            name: slot.name.agent.clone(),
-            role: Role::Cron,
-            site: Some(slot.runner_site.clone()),
-            state: TokenState::Active,
-            created: now,
-            expires: Some(slot.until),
-            run: Some(slot.name.clone()),
-        }
+        let token = Self::new(hash, slot.name.agent.clone(), Role::Cron, now, Some(slot.until));
+        Self { site: Some(slot.runner_site.clone()), run: Some(slot.name.clone()), ..token }
     }
 
     pub fn id(&self) -> String {
@@ -52,15 +55,32 @@ impl Token {
         if lapsed { TokenState::Expired } else { self.state }
     }
 
+    pub(super) fn describe(&self, clock: &Clock) -> Vec<String> {
+        let date = |time| humantime::format_rfc3339_seconds(clock.date(time).into());
+        let site = self.site.iter().map(|site| format!("site: {site}"));
+        let end = self.expires.map(|time| format!("expires: {}", date(time)));
+        [format!("name: {}", self.name), format!("role: {}", self.role.word())]
+            .into_iter()
+            .chain(site)
+            .chain(end)
+            .collect()
+    }
+
     pub fn works(&self, clock: &Clock) -> bool {
         self.state(clock) == TokenState::Active
     }
 }
 
 impl Ledger<'_, '_> {
-    fn save_token(&mut self, token: &Token, kind: EventKind) -> Result<(), StoreError> {
+    pub(super) fn save_token(&mut self, token: &Token, kind: EventKind) -> Result<(), StoreError> {
         tables::TOKENS.put(self.tables, token.hash.0, token)?;
-        self.record(Event { subject: token.id(), ..event(kind) })
+        let changes = if self.is_version_1() { Vec::new() } else { token.describe(&self.head.clock) };
+        self.record(Event { subject: token.id(), changes, ..event(kind) })
+    }
+
+    pub(super) fn callers_token(&self) -> Applied<Token> {
+        let caller = self.origin.caller.as_ref().ok_or(Rejection::TokenEnded)?;
+        Ok(tables::TOKENS.get(self.tables, caller.token.0)?.ok_or(Rejection::TokenEnded)?)
     }
 
     pub(in crate::ledger) fn suspend_every_token(&mut self) -> Result<(), StoreError> {
@@ -93,7 +113,7 @@ impl CreateToken {
         }
         let Self { hash, name, role, site, lifetime } = self;
         let expires = lifetime.map(|lifetime| ledger.now + lifetime);
-        let token = Token { hash, name, role, site, state, created: ledger.now, expires, run: None };
+        let token = Token { site, state, ..Token::new(hash, name, role, ledger.now, expires) };
         ledger.save_token(&token, EventKind::TokenCreated)?;
         Ok(token)
     }
@@ -144,13 +164,17 @@ pub enum TokenChange {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChangeTokens {
     pub id_or_name: String,
+    /// The same person's other names.
+    #[serde(default)]
+    pub aliases: Vec<String>,
     pub change: TokenChange,
 }
 
 impl ChangeTokens {
     pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<Vec<Token>> {
         let mut tokens = tables::TOKENS.all(ledger.tables, ())?;
-        tokens.retain(|token| token.name == self.id_or_name || token.id() == self.id_or_name);
+        let names = Vec::from_iter(self.aliases.iter().chain([&self.id_or_name]));
+        tokens.retain(|token| names.contains(&&token.name) || token.id() == self.id_or_name);
         if tokens.is_empty() {
             return Err(Rejection::NoSuchToken.into());
         }
@@ -165,7 +189,21 @@ impl ChangeTokens {
             token.state = state;
             ledger.save_token(token, kind)?;
         }
+        if matches!(self.change, TokenChange::Revoke) {
+            names.into_iter().try_for_each(|name| ledger.forget_member(name))?;
+        }
         Ok(tokens)
+    }
+}
+
+/// Notes that the caller's token is in use.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NoteTokenUse {}
+
+impl NoteTokenUse {
+    pub(in crate::ledger) fn apply(self, ledger: &mut Ledger<'_, '_>) -> Applied<()> {
+        let token = ledger.callers_token()?;
+        Ok(tables::TOKENS.put(ledger.tables, token.hash.0, &Token { last_used: Some(ledger.now), ..token })?)
     }
 }
 

@@ -102,7 +102,7 @@ impl Ledger<'_, '_> {
         Ok(request.votes.is_empty()
             && request.terms.as_ref().is_some_and(|terms| {
                 let is_in_time = |after| Some(request.created + after) < request.stage.deadline();
-                let later = terms.escalation.iter().filter(|later| is_in_time(later.after));
+                let later = terms.escalations().filter(|later| is_in_time(later.after));
                 let later = later.flat_map(|later| &later.targets);
                 !terms.targets.is_empty() && terms.targets.iter().chain(later).all(has_failed)
             }))

@@ -134,11 +134,18 @@ pub struct Vote {
     pub time: LogTime,
     /// It came after the request had escalated.
     pub escalated: bool,
+    /// How many more steps of the escalation had come.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub later_steps: usize,
     pub identity: Option<Identity>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub similar: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub revise: bool,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// The chat account behind a vote.

@@ -234,7 +234,7 @@ impl Submit {
         if request.rules == self.asking.rules {
             return terms.clone().within(shown).can_be_met();
         }
-        (&terms.requirements, &terms.escalation) == (&shown.requirements, &shown.escalation)
+        terms.requirements == shown.requirements && terms.escalations().eq(shown.escalations())
     }
 
     /// Answers whether the context is new to the request.

@@ -46,7 +46,7 @@ impl CastVote {
         if self.judged_edits != request.edits.len() {
             return Err(Rejection::StalePolicy.into());
         }
-        if !self.terms.admits(&self.person, self.has_escalated(ledger, &request)) {
+        if !self.terms.admits(&self.person, self.steps(ledger, &request)) {
             ledger.append(
                 Event { subject: "Vote".into(), ..self.voter().sign(request.event(EventKind::Forbidden)) },
                 None,
@@ -67,15 +67,15 @@ impl CastVote {
             self.terms = edit.terms.clone();
             ledger.edit(&mut request, edit, self.voter())?;
             // What it has become may be for other people to decide.
-            if !self.terms.admits(&self.person, self.has_escalated(ledger, &request)) {
+            if !self.terms.admits(&self.person, self.steps(ledger, &request)) {
                 return Ok((VoteResult::Counted, request));
             }
         }
         self.count(ledger, request)
     }
 
-    fn has_escalated(&self, ledger: &Ledger<'_, '_>, request: &Request) -> bool {
-        self.terms.escalation.as_ref().is_some_and(|later| request.created + later.after <= ledger.now)
+    fn steps(&self, ledger: &Ledger<'_, '_>, request: &Request) -> usize {
+        self.terms.steps_at(request.created, ledger.now)
     }
 
     fn count(&self, ledger: &mut Ledger<'_, '_>, mut request: Request) -> Applied<(VoteResult, Request)> {
@@ -98,6 +98,7 @@ impl CastVote {
                 && vote.similar <= self.similar
         });
         if !repeated {
+            let steps = self.steps(ledger, &request);
             let earlier = request.votes.extract_if(.., |vote| vote.person == self.person).next();
             let earlier = earlier.filter(|vote| vote.decision == self.decision);
             request.votes.push(Vote {
@@ -107,7 +108,8 @@ impl CastVote {
                 similar: self.similar && earlier.is_none_or(|vote| vote.similar),
                 reason: self.reason.clone(),
                 time: ledger.now,
-                escalated: self.has_escalated(ledger, &request),
+                escalated: steps > 0,
+                later_steps: steps.saturating_sub(1),
                 revise: self.revise,
                 identity: self.identity.clone(),
             });

@@ -1,6 +1,6 @@
 //! What a job's run has asked for in vain. The broker keeps this, so no job can hide a refusal.
 
-use countersign_proto::v1::SlotState;
+use countersign_proto::v1::{Cause, SlotState};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Ledger, Request, RequestId, Stage, Submitted, tables};
@@ -75,6 +75,10 @@ impl Ledger<'_, '_> {
             let request = self.request_numbered(id.number)?;
             match request.stage {
                 Stage::Claimed { .. } => {}
+                // Whatever rules matched, it is not their doing.
+                Stage::Refused(Cause::Frozen | Cause::Limit) if !self.is_version_1() => {
+                    run.refused.get_or_insert(id);
+                }
                 Stage::Pending { .. } | Stage::Approved { .. } => open.push(request),
                 Stage::Allowed(_) | Stage::Refused(_) | Stage::Denied | Stage::Expired | Stage::Cancelled => {
                     run.refused.get_or_insert(id);

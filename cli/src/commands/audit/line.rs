@@ -12,6 +12,9 @@ use super::chain::Entry;
 
 pub type Line = Map<String, Value>;
 
+/// The field that exports of 0.1.0 lack.
+pub const CHANGES: &str = "changes";
+
 pub fn describe(entry: &Entry, card: Option<&Card>) -> Line {
     let (event, blank) = (&entry.event, Card::default());
     let card = card.unwrap_or(&blank);
@@ -45,6 +48,7 @@ pub fn describe(entry: &Entry, card: Option<&Card>) -> Line {
         ("epoch", json!(event.cursor.unwrap_or_default().epoch)),
         ("traceparent", json!(event.traceparent)),
         ("hash", json!(hex::encode(entry.hash))),
+        (CHANGES, json!(event.changes)),
     ];
     fields.into_iter().map(|(name, value)| (name.into(), if value == "" { Value::Null } else { value })).collect()
 }
@@ -102,6 +106,8 @@ impl Lines {
         line.insert("voters".into(), story.voters.clone().into());
         line.insert("range".into(), self.range.clone().into());
         line.insert("proof".into(), BASE64_STANDARD.encode(entry.record.encode_to_vec()).into());
+        let changes = line.shift_remove(CHANGES);
+        line.insert(CHANGES.into(), changes.into());
         if stays_open {
             self.open.insert(event.request_id.clone(), story);
         }

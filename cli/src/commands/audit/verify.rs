@@ -7,7 +7,7 @@ use countersign_policy::Shown;
 use serde_json::{Value, json};
 
 use super::chain::{Chain, Entry, Fault, FaultKind, Head};
-use super::line::{Line, Lines, cell, proof_of, range_of};
+use super::line::{CHANGES, Line, Lines, cell, proof_of, range_of};
 use super::source::SourceOptions;
 use crate::{Exit, Failure, Global, Outcome};
 
@@ -113,6 +113,9 @@ fn check_export(file: &Path, kept: Option<Head>) -> io::Result<Check> {
             proof_of(&line).ok_or_else(|| FaultKind::Altered.at(place, "its line or its proof cannot be read"));
         check.take(record.and_then(Entry::open), |entry| {
             let mut expected = lines.next(entry);
+            if entry.event.changes.is_empty() && !line.contains_key(CHANGES) {
+                expected.remove(CHANGES);
+            }
             if is_csv {
                 expected.values_mut().for_each(|value| *value = cell(value).into());
             }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use countersign_broker::maintenance;
-use countersign_client::time::time_until;
 use countersign_client::v1::{self, Reason, Role};
 use countersign_client::{Client, Config, ConfigError, Error, NatsSettings, Word, rpc};
 use tokio::time::{sleep, timeout};
@@ -17,8 +16,6 @@ const BUS_PATIENCE: Duration = Duration::from_secs(5);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A caller that may see the whole broker, and what it saw.
-const EXPIRY_NOTICE: std::time::Duration = std::time::Duration::from_hours(14 * 24);
-
 pub struct Reader {
     pub client: Client,
     pub role: Role,
@@ -101,9 +98,8 @@ pub async fn check(global: &Global, local: Option<&Local>, report: &mut Report) 
 /// A token that has been given a successor is let go quietly.
 fn warn_of_expiry(tokens: &[v1::Token], report: &mut Report) {
     let active = || tokens.iter().filter(|token| token.state() == v1::TokenState::Active);
-    let ends_soon = |token: &v1::Token| token.expire_time.is_some_and(|time| time_until(time) < EXPIRY_NOTICE);
-    for token in active().filter(|token| ends_soon(token)) {
-        if active().all(|other| (&other.name, other.role) != (&token.name, token.role) || ends_soon(other)) {
+    for token in active().filter(|token| text::expires_soon(token)) {
+        if active().all(|other| (&other.name, other.role) != (&token.name, token.role) || text::expires_soon(other)) {
             let detail = format_args!("{} of {} expires at {}", token.id, token.name, text::time(token.expire_time));
             let advice = format_args!("countersign token create {} --role {}", token.name, token.role().word());
             report.warn("tokens", detail, advice);
