@@ -43,7 +43,7 @@ pub fn pill(word: &str) -> Markup {
 }
 
 pub fn plain(word: &str) -> String {
-    if word == "claimed" { "used".into() } else { word.replace('_', " ") }
+    if word == "claimed" { "used".into() } else { word.replace("slot_", "run ").replace('_', " ") }
 }
 
 /// That no rule matched is not a rule to name.

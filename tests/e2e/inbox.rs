@@ -261,7 +261,7 @@ async fn history_is_searched_and_the_overview_counts_it() {
 async fn over_tls_the_cookie_is_secure_and_a_server_s_log_gets_no_link() {
     let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (certificate, key) = (certified.cert.pem(), certified.signing_key.serialize_pem());
-    let page = std::fs::read_to_string(countersign_tests::repository().join("docs/inbox.md")).unwrap();
+    let page = std::fs::read_to_string(countersign_tests::repository().join("docs/reference/inbox.md")).unwrap();
     let settings = between(&page, "```toml\n", '`') + "[tls]\ncert_file = \"server.pem\"\nkey_file = \"server.key\"";
     let files = &[("server.pem", certificate.as_str()), ("server.key", &key)];
     let broker = Broker::with(Setup { settings: &settings, files, ..Setup::default() }).await;

@@ -20,7 +20,7 @@ function folderIn(t, parent) {
   return folder;
 }
 
-for (const page of ["client/typescript/README.md", "docs/typescript.md"]) {
+for (const page of ["client/typescript/README.md", "docs/reference/typescript.md"]) {
   test(`the first example of ${page} runs from the tarball`, async (t) => {
     const [broker, cwd] = [await brokerFor(t, ""), folderIn(t, APP)];
     // As on a laptop, it finds the address and the token in the home.

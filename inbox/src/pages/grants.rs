@@ -38,7 +38,7 @@ pub async fn show(viewer: Viewer, Query(Filter { q, agent, after, revoked, ended
         div.title {
             h1 { "Grants" }
             form role="search" action="grants" {
-                input type="search" name="q" value=(q) placeholder="Action, agent, session or person" aria-label="Search";
+                input type="search" name="q" value=(q) placeholder="Action, agent or person" aria-label="Search";
             }
         }
         @if !revoked.is_empty() && revoked.bytes().all(|byte| byte.is_ascii_alphanumeric()) && grants.iter().all(|grant| grant.id != revoked) {
@@ -76,7 +76,7 @@ fn yolo_entry(yolo: &v1::Yolo, viewer: &Viewer) -> Markup {
                 }
                 p.about {
                     (pill("yolo")) " " @if yolo.dormant { (pill("dormant")) " " }
-                    strong { (yolo.agent) } " · by " (yolo.person) " " (countdown(yolo.expire_time))
+                    strong { (yolo.agent) } " · by " (yolo.person) " · " (countdown(yolo.expire_time))
                 }
             }
             @if viewer.may_act() {

@@ -196,9 +196,9 @@ fn row(record: &v1::Record) -> Markup {
     ];
     let remarks = Vec::from_iter(remarks.into_iter().flatten().filter(|remark| !remark.is_empty()));
     html! {
-        li.row id={ "e-" (record.sequence) } {
+        li.row data-event id={ "e-" (record.sequence) } {
             a href=(page) {
-                @if record.summary.is_empty() { span.summary.titled.quiet { (without_action(&event)) } }
+                @if record.summary.is_empty() { span.summary.titled.plain { (without_action(&event)) } }
                 @else { code.summary { (record.summary) } }
                 span.side { span.pill.(kind) { (happening(&kind)) } }
                 span.about {
@@ -213,11 +213,18 @@ fn row(record: &v1::Record) -> Markup {
     }
 }
 
-fn without_action(event: &v1::Event) -> String {
-    match (event.changes.as_slice(), event.subject.as_str()) {
-        ([], "") => plain(&event.kind().word()),
-        ([], subject) => subject.into(),
-        (changes, _) => changes.join(", "),
+fn without_action(event: &v1::Event) -> Markup {
+    use EventKind::*;
+    html! {
+        @match event.kind() {
+            _ if !event.changes.is_empty() => (event.changes.join(", ")),
+            SlotStarted | SlotEnded | SlotQueued | JobOverdue => {
+                "The run of " (event.session) " that was due " (time(humantime::parse_rfc3339(&event.subject).ok().map(timestamp)))
+            }
+            SignedIn | TokenCreated | TokenRevoked | TokenConfirmed => { "Token " (event.subject) }
+            _ if event.subject.is_empty() && !event.session.is_empty() => { "Session " (event.session) }
+            kind => { span.sentence { (plain(&kind.word())) } " " (event.subject) }
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use crate::*;
 
 const PAGES: [&str; 3] = [
-    include_str!("../../../docs/fewer-cards.md"),
-    include_str!("../../../docs/policy.md"),
-    include_str!("../../../docs/policy-analysis.md"),
+    include_str!("../../../docs/reference/fewer-cards.md"),
+    include_str!("../../../docs/reference/policy.md"),
+    include_str!("../../../docs/reference/policy-analysis.md"),
 ];
 
 #[test]

@@ -196,7 +196,7 @@ async fn retention_erases_what_has_ended_and_keeps_what_still_stands() {
 
 #[test]
 fn the_manuals_settings_load() {
-    let page = fs::read_to_string(countersign_tests::repository().join("docs/broker.md")).unwrap();
+    let page = fs::read_to_string(countersign_tests::repository().join("docs/reference/broker.md")).unwrap();
     let example = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join("countersign.toml"), example).unwrap();

@@ -24,7 +24,7 @@ async fn jetstream(nats: &Nats) -> async_nats::jetstream::Context {
 
 #[test]
 fn the_manuals_settings_load() {
-    let page = std::fs::read_to_string(countersign_tests::repository().join("docs/cluster.md")).unwrap();
+    let page = std::fs::read_to_string(countersign_tests::repository().join("docs/reference/cluster.md")).unwrap();
     let home = tempfile::tempdir().unwrap();
     let example = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     std::fs::write(home.path().join("countersign.toml"), example).unwrap();

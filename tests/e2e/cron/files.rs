@@ -83,7 +83,7 @@ async fn the_file_reloads_and_a_bad_one_keeps_the_last_good_jobs() {
 
 #[tokio::test]
 async fn the_examples_of_the_manual_load() {
-    let manual = std::fs::read_to_string(repository().join("docs/cron.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/reference/cron.md")).unwrap();
     let examples = manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let (policies, jobs): (Vec<_>, Vec<_>) = examples.partition(|example| example.starts_with("# policy.toml"));
     assert!(!policies.is_empty() && !jobs.is_empty());

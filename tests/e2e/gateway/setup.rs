@@ -135,7 +135,7 @@ async fn a_busy_port_stops_serve_at_the_start_and_later_leaves_the_gateway_as_it
 async fn the_examples_in_the_docs_load() {
     let (broker, nobody, mut loaded) = (Broker::start("").await, Port::reserve(), 0);
     for page in ["chat", "slack", "telegram", "feishu", "discord", "webhooks"] {
-        let page = std::fs::read_to_string(repository().join(format!("docs/{page}.md"))).unwrap();
+        let page = std::fs::read_to_string(repository().join(format!("docs/reference/{page}.md"))).unwrap();
         for example in page.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
             loaded += 1;
             if example.starts_with("# policy.toml") {

@@ -234,7 +234,7 @@ async fn metrics_count_what_happened_and_name_nothing_that_a_caller_chose() {
     ])
     .await;
     assert!(!text.contains("canary"), "{text}");
-    let page = std::fs::read_to_string(countersign_tests::repository().join("docs/operations.md")).unwrap();
+    let page = std::fs::read_to_string(countersign_tests::repository().join("docs/reference/operations.md")).unwrap();
     for name in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(page.contains(&format!("`{name}`")), "{name} is not in the manual");
     }

@@ -261,7 +261,7 @@ def test_a_mistake_in_the_values_is_named(render, values, complaint):
 
 
 def test_the_values_in_the_manual_render(render):
-    examples = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/deploy.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/reference/deploy.md").read_text(), re.DOTALL)
     assert examples
     for example in examples:
         assert render(yaml.safe_load(example)) != render()

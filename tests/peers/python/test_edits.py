@@ -140,7 +140,7 @@ def test_the_test_broker_reports_what_went_wrong(monkeypatch):
 
 
 def test_the_manuals_test_passes(tmp_path):
-    page = "docs/applications.md"
+    page = "docs/reference/applications.md"
     (tmp_path / "policy.toml").write_text(examples(page, "toml")[0])
     (tmp_path / "test_shop.py").write_text(examples(page, "python")[0] + examples(page, "python")[-1])
     subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:langsmith_plugin"], cwd=tmp_path, check=True)

@@ -88,7 +88,7 @@ class Hermes:
     def configure(self, more="approvals: {mode: manual}"):
         url = f"http://127.0.0.1:{self.model.server_port}/v1"
         model = f'model: {{provider: custom, default: fake, base_url: "{url}", api_key: none, context_length: 128000}}'
-        enabling = examples("docs/agents-hermes.md", "yaml")[0]
+        enabling = examples("docs/reference/agents-hermes.md", "yaml")[0]
         (self.home / "config.yaml").write_text(f"{enabling}{OFFLINE}{model}\n{more}\n")
 
     def chat(self, *script, flags=(), stdin=subprocess.DEVNULL):
@@ -439,7 +439,7 @@ def test_after_init_a_script_runs_confined_and_leaving_raises_one_card(hermes, w
     Path("probe.sh").write_text(f"COUNTERSIGN_HOME={home} PORT={server.getsockname()[1]}{PROBE}")
     subprocess.run(["git", "init", "--quiet"], check=True)
     config = hermes.home / "config.yaml"
-    config.write_text(config.read_text().replace(examples("docs/agents-hermes.md", "yaml")[0], ""))
+    config.write_text(config.read_text().replace(examples("docs/reference/agents-hermes.md", "yaml")[0], ""))
     subprocess.run([BINARY, "init", "--yes"], check=True)
     try:
         admin = Client(*((home / name).read_text().strip() for name in ("broker.url", "admin.token")))

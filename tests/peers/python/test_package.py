@@ -11,7 +11,7 @@ from countersign import v1
 from langchain_core.messages import AIMessage
 from test_frameworks import AgentsModel, ChatModel, function_call
 
-PAGES = ["docs/python.md", "docs/agents-hermes.md", "docs/agents-frameworks.md"]
+PAGES = ["docs/reference/python.md", "docs/reference/agents-hermes.md", "docs/reference/agents-frameworks.md"]
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +25,7 @@ def clean_python(tmp_path_factory):
     return folder / "bin/python"
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "client/python/README.md"])
+@pytest.mark.parametrize("page", ["docs/reference/python.md", "client/python/README.md"])
 def test_the_wheel_runs_the_first_example_in_a_clean_virtualenv(clean_python, broker, page):
     process = subprocess.Popen([clean_python, "-c", examples(page, "python")[0]])
     held = broker.next_pending()
@@ -54,7 +54,7 @@ def test_the_frameworks_examples_gate_their_tools(broker):
     broker.apply(POLICY + 'mode = "off"')
     args = {"path": "done.txt", "text": "hello"}
     call = AIMessage("", tool_calls=[{"name": "save", "args": args, "id": "c1"}])
-    langchain, langgraph, openai = examples("docs/agents-frameworks.md", "python")
+    langchain, langgraph, openai = examples("docs/reference/agents-frameworks.md", "python")
 
     names = {"model": ChatModel(messages=iter([call, AIMessage("done")]))}
     exec(langchain + langgraph, names)
