@@ -37,7 +37,7 @@ pub async fn rate(callers: usize, span: Duration, step: impl AsyncFn(usize, u64)
 /// As the SDKs send it, with an idempotency key.
 pub fn asking(command: &str, caller: usize) -> v1::SubmitRequest {
     v1::SubmitRequest {
-        action: Some(v1::Action { args: json!({ "command": command }).to_string(), ..PLACE.clone() }),
+        action: Some(v1::Action { args: json!({ "command": command }).to_string(), observes: true, ..PLACE.clone() }),
         session: format!("session-{caller}"),
         context: Context::Chat.into(),
         idempotency_key: uuid::Uuid::now_v7().to_string(),

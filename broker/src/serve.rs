@@ -124,8 +124,8 @@ impl Broker {
                 Some(link) => {
                     tasks.spawn(link.clone().watch_space().await);
                     let (own_log, keys, scratch) = (log.clone(), keys.clone(), home.folder().join("data"));
-                    tasks.spawn(log.clone().whenever_steward(move || {
-                        link.clone().look_after(own_log.clone(), keys.clone(), scratch.clone())
+                    tasks.spawn(log.clone().whenever_leader(move || {
+                        link.clone().maintain(own_log.clone(), keys.clone(), scratch.clone())
                     }));
                     Ok(None)
                 }
@@ -146,12 +146,12 @@ impl Broker {
         if let Some(client) = nats {
             let publisher = Arc::new(Publisher::new(client, &settings, log.clone(), published.clone()));
             if settings.cluster.enabled {
-                tasks.spawn(publisher.clone().watch_the_steward());
+                tasks.spawn(publisher.clone().watch_leader());
             }
-            tasks.spawn(log.clone().whenever_steward(move || publisher.clone().run()));
+            tasks.spawn(log.clone().whenever_leader(move || publisher.clone().run()));
         }
         let (own_log, retention, own_published) = (log.clone(), settings.retention, published.clone());
-        tasks.spawn(log.clone().whenever_steward(move || keep_time(own_log.clone(), retention, own_published.clone())));
+        tasks.spawn(log.clone().whenever_leader(move || keep_time(own_log.clone(), retention, own_published.clone())));
         tasks.spawn(telemetry::follow(log.clone(), start));
         let (budgets, checker) = (Budgets::new(&settings.limits, log.clone()), StoreChecker::new(log.clone()));
         tasks.spawn(checker.clone().keep_checking());

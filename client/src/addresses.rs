@@ -10,8 +10,8 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use crate::{Config, ConfigError};
 
 /// How long a connection may be mute. With another broker to turn to, there is less reason to wait.
-const PATIENCE_ALONE: Duration = Duration::from_secs(10);
-const PATIENCE_WITH_OTHERS: Duration = Duration::from_secs(1);
+const TIMEOUT_ALONE: Duration = Duration::from_secs(10);
+const TIMEOUT_WITH_OTHERS: Duration = Duration::from_secs(1);
 
 pub struct Addresses {
     /// Empty if the channel is someone else's.
@@ -22,8 +22,8 @@ pub struct Addresses {
 
 impl Addresses {
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
-        let patience = if config.url.contains(',') { PATIENCE_WITH_OTHERS } else { PATIENCE_ALONE };
-        let endpoints = config.url.split(',').map(|url| endpoint(url.trim(), config, patience));
+        let timeout = if config.url.contains(',') { TIMEOUT_WITH_OTHERS } else { TIMEOUT_ALONE };
+        let endpoints = config.url.split(',').map(|url| endpoint(url.trim(), config, timeout));
         let endpoints: Vec<_> = endpoints.collect::<Result<_, _>>()?;
         let first = endpoints.first().ok_or(ConfigError::MalformedUrl)?.connect_lazy();
         Ok(Self { endpoints, ..first.into() })
@@ -54,7 +54,7 @@ impl From<Channel> for Addresses {
     }
 }
 
-fn endpoint(url: &str, config: &Config, patience: Duration) -> Result<Endpoint, ConfigError> {
+fn endpoint(url: &str, config: &Config, timeout: Duration) -> Result<Endpoint, ConfigError> {
     let mut endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| ConfigError::MalformedUrl)?;
     match endpoint.uri().scheme_str() {
         Some("http") => {}
@@ -66,9 +66,9 @@ fn endpoint(url: &str, config: &Config, patience: Duration) -> Result<Endpoint, 
                 None => ClientTlsConfig::new().with_native_roots(),
             };
             endpoint =
-                endpoint.tls_config(tls.timeout(patience)).map_err(|error| ConfigError::Tls(format!("{error:?}")))?;
+                endpoint.tls_config(tls.timeout(timeout)).map_err(|error| ConfigError::Tls(format!("{error:?}")))?;
         }
         _ => return Err(ConfigError::MalformedUrl),
     }
-    Ok(endpoint.connect_timeout(patience).http2_keep_alive_interval(patience).keep_alive_timeout(patience * 2))
+    Ok(endpoint.connect_timeout(timeout).http2_keep_alive_interval(timeout).keep_alive_timeout(timeout * 2))
 }

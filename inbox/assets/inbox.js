@@ -21,7 +21,7 @@ const address = location.href;
 if (offline) {
   const base = new URL(document.baseURI).pathname;
   localStorage.setItem("base", base);
-  history.replaceState(null, "", `/${location.pathname.slice(base.length)}${location.search}`);
+  history.replaceState(null, "", `/${location.pathname.slice(base.length)}${location.search}${location.hash.replace("#top", "")}`);
 }
 
 function timeLeft(seconds) {

@@ -112,7 +112,7 @@ fn main() -> Outcome<ExitCode> {
             let output =
                 Command::new(python).args([DETECTOR, CORPUS]).stderr(std::process::Stdio::inherit()).output()?;
             let theirs: f64 = String::from_utf8(output.stdout)?.trim().parse()?;
-            println!("Hermes's detector: {theirs:.1} µs, {:.0} times as long (target: at least 20)", theirs / ours);
+            println!("Hermes's detector: {theirs:.1} µs, {:.0} times as long", theirs / ours);
             met &= theirs >= 20.0 * ours;
         }
         None => println!("Hermes's detector: not measured, as HERMES_PYTHON is not set"),
@@ -120,7 +120,7 @@ fn main() -> Outcome<ExitCode> {
     let (few, many) = (time(&rules(10), &lines)?, time(&rules(1000), &lines)?);
     let in_total = many.iter().sum::<f64>() / few.iter().sum::<f64>();
     let at_median = median(many) / median(few);
-    println!("1,000 rules against 10: {at_median:.2} times at the median, {in_total:.2} in total (target: at most 5)");
+    println!("1,000 rules against 10: {at_median:.2} times at the median, {in_total:.2} in total");
     let (steepest, slowest) = growth()?;
     println!("costly text of 256 KiB against 32 KiB: at most {steepest:.1} times (linear is 8), and {slowest:.0} ms");
     for kib in [4, 32, 256] {

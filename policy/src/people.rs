@@ -45,6 +45,29 @@ impl Policy {
         self.file.people.contains_key(self.name_of(email)) || self.named_approvers().chain(overseers).any(is_theirs)
     }
 
+    /// Whether two voters may be one human: one who signed on and is not in `[people]`, and one whose address the file
+    /// does not give.
+    pub fn may_be_same_person(&self, one: &str, other: &str) -> bool {
+        let is_unlisted_address = |name: &str| name.contains('@') && !self.file.people.contains_key(name);
+        (is_unlisted_address(one) && self.lacks_email(other)) || (is_unlisted_address(other) && self.lacks_email(one))
+    }
+
+    /// Whether single sign-on would not know this person.
+    pub(crate) fn lacks_email(&self, name: &str) -> bool {
+        self.directory.is_some()
+            && !name.contains('@')
+            && self.file.people.get(name).is_none_or(|person| !person.has_stated_email)
+    }
+
+    /// Whether `self_approval = false` must keep `voter` out.
+    pub(crate) fn may_be_owner(&self, voter: &str, owner: &str) -> bool {
+        let mut members = self.provider_members(owner).peekable();
+        match members.peek() {
+            Some(_) => voter == owner || members.any(|member| member == voter),
+            None => voter == self.name_of(owner) || self.may_be_same_person(voter, self.name_of(owner)),
+        }
+    }
+
     /// A provider's group of such a name must not take that person's place.
     pub(crate) fn is_person(&self, name: &str) -> bool {
         name == "admin" || name.contains('@') || self.file.people.contains_key(name)
@@ -108,7 +131,7 @@ impl Policy {
     /// Whether a person sees all that an agent does: as its owner, or among its `approvers` or `viewers`.
     pub fn oversees(&self, person: &str, agent: &str) -> bool {
         let layers = self.layers(agent);
-        self.owner_of(agent) == Some(person)
+        self.owner_of(agent).is_some_and(|owner| owner == person || self.provider_members(owner).any(|it| it == person))
             || self.approves(person, layers.get(|settings| settings.review.approvers.as_ref()))
             || layers.get(|settings| settings.viewers.as_ref()).is_some_and(|viewers| self.lists(viewers, person))
     }

@@ -92,6 +92,10 @@ impl Policy {
         if self.text.trim().is_empty() {
             warnings.insert("the file is empty, so only the defaults hold".to_owned());
         }
+        for name in self.file.people.keys().filter(|name| self.lacks_email(name)) {
+            let why = "so their vote does not add to that of someone who signed on; set it, or write email = []";
+            warnings.insert(format!("people.{name} has no `email`, {why}"));
+        }
         let mut check = |place: String, agent: &str, review: &Review| {
             for name in review.approvers.iter().flatten().chain(review.escalation_approvers()) {
                 if self.directory.is_none() && !self.is_person(name) && self.members(name).next().is_none() {

@@ -162,8 +162,8 @@ impl Policy {
     fn voters<'a>(&self, layers: &Layers<'a>, own: &'a Review, approvers: &[String]) -> Vec<String> {
         let mut voters = self.expand(approvers);
         if layers.review(own, |review| review.self_approval) == Some(false) {
-            let owner = layers.get(|settings| settings.owner.as_deref()).map(|owner| self.name_of(owner));
-            voters.retain(|voter| Some(voter.as_str()) != owner);
+            let owner = layers.get(|settings| settings.owner.as_deref());
+            voters.retain(|voter| owner.is_none_or(|owner| !self.may_be_owner(voter, owner)));
         }
         voters
     }

@@ -20,6 +20,7 @@ impl Policy {
         let has = |(name, pattern): (&String, &String)| match claims.get(name) {
             Some(Value::String(text)) => glob::matches(pattern, text),
             Some(value @ (Value::Number(_) | Value::Bool(_))) => glob::matches(pattern, &value.to_string()),
+            Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).any(|it| glob::matches(pattern, it)),
             _ => false,
         };
         let fitting = self.file.claims.iter().filter(|(_, patterns)| patterns.iter().all(has));

@@ -161,3 +161,21 @@ async fn a_run_s_row_names_its_cause_and_leads_to_its_command_on_its_site() {
     let events = browser.get(&format!("/conversation{events}")).await.text;
     assert!(events.contains("backup of-east") && !events.contains("west"), "{events}");
 }
+
+#[tokio::test]
+async fn a_search_finds_what_was_asked_before_an_edit_and_words_past_the_summary() {
+    let broker = Broker::start("[tools.mail]\neditable = ['to']").await;
+    let (agent, filler) = (broker.agent(), "word ".repeat(60));
+    agent.ask(&format!("echo {filler} allowed-tail")).await;
+    agent.hold(&format!("touch {filler} held-tail")).await;
+    let mail = countersign_client::Action::new("mail", &serde_json::json!({ "to": "first@example.com" }));
+    let id = agent.try_submit(&mail, |submit| submit.accepts_edits = true).await.unwrap().request.unwrap().id;
+    broker.admin_cli(&["approve", &id, "--set", "to=second@example.com"]).finish().await.exits(0);
+
+    let browser = Browser::signed_in(&broker, &broker.admin_token()).await;
+    for word in ["allowed-tail", "held-tail"] {
+        assert_eq!(listed(&browser, &format!("history?q={word}")).await.len(), 1, "{word}");
+    }
+    let asked = browser.get("/history?state=pending&q=example.com").await.text;
+    assert!(asked.contains("first@") && !asked.contains("second@"), "{asked}");
+}

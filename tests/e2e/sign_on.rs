@@ -184,6 +184,48 @@ async fn a_person_is_one_voter_by_sign_on_token_and_chat() {
 }
 
 #[tokio::test]
+async fn someone_whose_address_policy_lacks_is_neither_two_voters_nor_approves_their_own() {
+    let provider = Provider::start().await;
+    let (broker, unlinked) =
+        (provider.broker("").await, POLICY.replace("email = \"Ana@example.com\"", "groups = ['sre']"));
+    broker.apply_policy(&unlinked).await;
+    assert!(broker.logs().contains("people.ana has no `email`"));
+    let (ana, id) = (provider.sign_on(&broker, "ana", json!({})).await, broker.agent().hold("helm upgrade").await);
+    ana.approve(&id, Scope::Once).await;
+    assert!(approve_in_chat(&broker, &id).await.unwrap_err().to_string().contains("may be the same person"));
+
+    for owner in ["ana", "sre"] {
+        broker.apply_policy(&format!("owner = '{owner}'\nself_approval = false\n{unlinked}")).await;
+        let own = broker.agent().hold(&format!("touch {owner}")).await;
+        assert!(ana.try_approve(&own, Scope::Once).await.is_err(), "{owner}");
+    }
+
+    // Giving the address strands nothing.
+    broker.apply_policy("approvers = ['ana@example.com']").await;
+    let id = broker.agent().hold("touch b").await;
+    broker.apply_policy(&POLICY.replace("\"sre\"", "'ana'")).await;
+    assert_eq!(ana.approve(&id, Scope::Once).await.request.unwrap().state(), State::Approved);
+    let listed = broker
+        .admin_cli(&["audit", "list", "--actor", "ana@example.com", "--kind", "voted,approved", "--json"])
+        .finish()
+        .await;
+    assert_eq!(listed.exits(0).json().as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_group_is_no_way_into_a_token_holder_s_place_or_round_the_auditor_s_role() {
+    let provider = Provider::start().await;
+    let broker = provider.broker("auditor_groups = ['audit']").await;
+    let id = broker.agent().hold("touch a").await;
+    provider.sign_on(&broker, "ana", json!({ "groups": ["sre", "audit"], "updated_at": "2026-01-31T09:00:00Z" })).await;
+    assert!(approve_in_chat(&broker, &id).await.is_err());
+
+    broker.apply_policy("approvers = ['bob']").await;
+    broker.new_token("bob", Role::Person).await;
+    assert_refused(&provider.try_sign_on(&broker, "eve", json!({ "groups": ["bob"] })).await.1, 403, "names neither");
+}
+
+#[tokio::test]
 async fn leaving_a_group_ends_what_it_gave_at_the_next_sign_on_or_when_revoked() {
     let provider = Provider::start().await;
     let (broker, groups) = (provider.broker("").await, |groups: &[&str]| json!({ "groups": groups }));
@@ -197,9 +239,11 @@ async fn leaving_a_group_ends_what_it_gave_at_the_next_sign_on_or_when_revoked()
     let last = broker.admin().events().await.into_iter().rfind(|event| event.kind() == EventKind::GroupsChanged);
     assert_eq!(last.unwrap().changes, ["joined sales", "left sre"]);
 
-    let ben = provider.sign_on(&broker, "ben", json!({})).await;
-    assert_refused(&provider.try_sign_on(&broker, "ben", groups(&[])).await.1, 403, "names neither");
-    assert_eq!(who(&ben).await, None);
+    for none in [groups(&[]), json!({ "groups": null })] {
+        let ben = provider.sign_on(&broker, "ben", json!({})).await;
+        assert_eq!(provider.try_sign_on(&broker, "ben", none).await.1.status, 403);
+        assert_eq!(who(&ben).await, None);
+    }
 
     let ana = provider.sign_on(&broker, "ana", json!({})).await;
     broker.admin_cli(&["token", "revoke", "ana"]).finish().await.exits(0);

@@ -234,6 +234,7 @@ impl World {
 
     fn vote(&mut self, request: &Request, action: u8, policy: Policy) -> CastVote {
         CastVote {
+            may_be: Vec::new(),
             id: request.id,
             person: self.pick(&["ana", "ana", "ben", "ben", "ben", "cat", "eve"]).into(),
             identity: None,

@@ -34,7 +34,7 @@ pub use self::terminal::Terminal;
 pub use self::wire::Wire;
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `check` gives a value.
 pub async fn eventually<T>(what: impl Display, mut check: impl AsyncFnMut() -> Option<T>) -> T {
@@ -46,12 +46,12 @@ pub async fn eventually<T>(what: impl Display, mut check: impl AsyncFnMut() -> O
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(TIMEOUT, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// Fails the test if `future` hangs.
 pub async fn soon<T>(future: impl IntoFuture<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("gave up waiting")
+    tokio::time::timeout(TIMEOUT, future).await.expect("gave up waiting")
 }
 
 pub fn repository() -> &'static Path {

@@ -1,5 +1,6 @@
 //! The audit trail as it is stored. The broker hands out the bytes, and the reader checks the chain.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use countersign_proto::time::{Timestamp, system_time};
@@ -10,13 +11,14 @@ use super::paging::page_size;
 use super::{Api, Call, Reply, Visibility, input};
 use crate::keys::{Keyring, Sealing};
 use crate::ledger::index::{self, Search, Term};
-use crate::ledger::{Brief, Head, RequestId, StoredCard, WallTime, tables};
+use crate::ledger::{Brief, Head, Request, RequestId, StoredCard, WallTime, tables};
 use crate::store::{Order, Snapshot, StoreError};
 
 const PAGE_BYTES_MAX: usize = 2 << 20;
 const EVENTS_READ_MAX: usize = 50_000;
 /// A search for words has to unseal each event's action.
 const SUMMARIES_READ_MAX: usize = 5000;
+const SEARCHED_BYTES_MAX: usize = 16 << 20;
 const SUMMARY_CHARS_MAX: usize = 200;
 
 impl Api {
@@ -53,14 +55,21 @@ pub fn read_records(
         head_hash: head.hash.map(|hash| hash.0.to_vec()).unwrap_or_default(),
         ..Default::default()
     };
+    let actors = match sees.and_then(Visibility::policy) {
+        _ if filter.actor.is_empty() => Vec::new(),
+        Some(policy) => policy.names_of(&filter.actor),
+        None => vec![filter.actor.clone()],
+    };
     let order = if filter.newest_first { Order::Descending } else { Order::Ascending };
-    let mut search = Search { tables, head: &head, clauses: clauses(filter, sees)?, range: first..=last, order };
-    let reader = Reader { tables, keys, filter, sees };
+    let mut search =
+        Search { tables, head: &head, clauses: clauses(filter, &actors, sees)?, range: first..=last, order };
+    let reader = Reader { tables, keys, filter, sees, actors: &actors, searched_bytes: Cell::new(0) };
     let (mut bytes, mut read) = (0, 0);
     let read_max = if filter.query.is_empty() { EVENTS_READ_MAX } else { SUMMARIES_READ_MAX };
     while let Some(candidates) = search.next_block()? {
         for sequence in candidates {
-            if page.records.len() == page_size(filter.page_size) || bytes > PAGE_BYTES_MAX || read == read_max {
+            let is_full = page.records.len() == page_size(filter.page_size) || bytes > PAGE_BYTES_MAX;
+            if is_full || read == read_max || reader.searched_bytes.get() > SEARCHED_BYTES_MAX {
                 return Ok(v1::ListRecordsResponse { next: sequence, ..page });
             }
             let record = match reader.record(sequence) {
@@ -74,12 +83,16 @@ pub fn read_records(
     Ok(page)
 }
 
-fn clauses(filter: &v1::ListRecordsRequest, sees: Option<&Visibility>) -> Result<Vec<Vec<Term>>, StoreError> {
+fn clauses(
+    filter: &v1::ListRecordsRequest,
+    actors: &[String],
+    sees: Option<&Visibility>,
+) -> Result<Vec<Vec<Term>>, StoreError> {
     let term = |term: fn(&str) -> Term, wanted: &str| Vec::from_iter((!wanted.is_empty()).then(|| term(wanted)));
     let clauses = [
         term(Term::session, &filter.session),
         term(Term::rule, &filter.rule),
-        term(Term::actor, &filter.actor),
+        actors.iter().map(|actor| Term::actor(actor)).collect(),
         term(Term::agent, &filter.agent),
         filter.kinds.iter().copied().map(Term::kind).collect::<BTreeSet<_>>().into_iter().collect(),
         sees.map(Visibility::index_terms).transpose()?.flatten().unwrap_or_default(),
@@ -117,6 +130,9 @@ struct Reader<'a> {
     keys: &'a Keyring,
     filter: &'a v1::ListRecordsRequest,
     sees: Option<&'a Visibility<'a>>,
+    /// The filter's `actor`, under each of their names.
+    actors: &'a [String],
+    searched_bytes: Cell<usize>,
 }
 
 impl Reader<'_> {
@@ -126,21 +142,21 @@ impl Reader<'_> {
         let Some(stored) = tables::EVENTS.get(self.tables, sequence)? else { return Ok(Some(record)) };
         let event = stored.event().ok_or(StoreError::Damaged("events"))?;
         let changes = event.changes.len();
-        let event = match (matches(filter, &event), self.sees) {
+        let event = match (
+            matches(filter, &event) && (self.actors.is_empty() || self.actors.contains(&event.actor)),
+            self.sees,
+        ) {
             (false, _) => None,
             (true, Some(sees)) => sees.event(event)?,
             (true, None) => Some(event),
         };
         let Some(event) = event else { return Ok(None) };
         record.event = if event.changes.len() == changes { stored.bytes } else { event.encode_to_vec() };
-        if filter.with_summaries || !filter.query.is_empty() {
-            let summary = self.summary(&event)?;
-            if !mentions(&event, &summary, &filter.query) {
-                return Ok(None);
-            }
-            if filter.with_summaries {
-                return Ok(Some(Record { summary, ..record }));
-            }
+        if !filter.query.is_empty() && !self.mentions(&event)? {
+            return Ok(None);
+        }
+        if filter.with_summaries {
+            return Ok(Some(Record { summary: self.summary(&event)?, ..record }));
         }
         match self.card(&event)? {
             Some(card) if filter.with_actions => record.action = card.past()?,
@@ -160,7 +176,9 @@ impl Reader<'_> {
 
     fn summary(&self, event: &Event) -> Result<String, StoreError> {
         let request = index::request_of(event).map(|id| tables::REQUESTS.get_if_whole(self.tables, id.number));
-        if let Some(request) = request.transpose()?.flatten() {
+        // An edit changes a request's brief, and what was asked before it is on that event's own card.
+        let is_of_brief = |request: &Request| event.card_hash.is_empty() || event.card_hash == request.card().1.0;
+        if let Some(request) = request.transpose()?.flatten().filter(is_of_brief) {
             let brief = self.keys.open(Sealing::Brief, &request.fingerprint.card.0, &request.brief);
             let Brief { summary, title, .. } = brief.map_err(|_| StoreError::Damaged("requests"))?;
             return Ok(if title.is_empty() { summary } else { title });
@@ -173,19 +191,23 @@ impl Reader<'_> {
         }
         Ok(summary.trim_end().into())
     }
-}
 
-fn mentions(event: &Event, summary: &str, query: &str) -> bool {
-    let own = [&event.request_id, &event.agent, &event.session, &event.site, &event.tool, &event.actor, &event.subject];
-    input::has_words(
-        query,
-        own.into_iter().chain(&event.rules).chain(&event.changes).map(String::as_str).chain([summary]),
-    )
+    fn mentions(&self, event: &Event) -> Result<bool, StoreError> {
+        let stored = self.card(event)?;
+        let body = stored.as_ref().map(StoredCard::card).transpose()?.unwrap_or_default().body;
+        // The card of what rules allowed is one line, and more of the action is kept beside it.
+        let past = stored.as_ref().map(StoredCard::past).transpose()?.flatten().and_then(|past| past.action);
+        let (args, summary) = (past.unwrap_or_default().args, self.summary(event)?);
+        self.searched_bytes.set(self.searched_bytes.get() + body.len() + args.len());
+        let Event { request_id, agent, session, site, tool, actor, subject, rules, changes, .. } = event;
+        let texts = [request_id, agent, session, site, tool, actor, subject, &summary, &body, &args];
+        Ok(input::has_words(&self.filter.query, texts.into_iter().chain(rules).chain(changes).map(String::as_str)))
+    }
 }
 
 fn matches(filter: &v1::ListRecordsRequest, event: &Event) -> bool {
-    let wanted = [&filter.request_id, &filter.agent, &filter.session, &filter.actor, &filter.site];
-    let actual = [&event.request_id, &event.agent, &event.session, &event.actor, &event.site];
+    let wanted = [&filter.request_id, &filter.agent, &filter.session, &filter.site];
+    let actual = [&event.request_id, &event.agent, &event.session, &event.site];
     wanted.into_iter().zip(actual).all(|(wanted, actual)| wanted.is_empty() || wanted == actual)
         && (filter.kinds.is_empty() || filter.kinds.contains(&event.kind))
         && (filter.rule.is_empty() || event.rules.contains(&filter.rule))

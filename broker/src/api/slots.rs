@@ -83,7 +83,7 @@ impl Api {
             let matches = sees.session(&slot.name.agent, &slot.name.job)
                 && job.is_none_or(|job| *job == slot.name.job)
                 && (input.site.is_empty() || input.site == slot.name.site);
-            let refused = slot.hindrances.refused.filter(|_| matches);
+            let refused = slot.blockers.refused.filter(|_| matches);
             let refused = refused.map(|id| tables::REQUESTS.get_if_whole(&view.tables, id.number)).transpose()?;
             let cause = refused.flatten().map(|request| request.stage.cause()).unwrap_or_default().into();
             Ok(matches.then(|| v1::Slot { cause, ..present(slot, &view.head.clock) }))
@@ -141,7 +141,7 @@ pub(super) fn slot_name(call: &Call, name: Option<v1::SlotName>) -> Reply<SlotNa
 pub(super) fn present(slot: Slot, clock: &Clock) -> v1::Slot {
     let end_time = (!slot.is_open()).then(|| clock.date(slot.until).into());
     let SlotName { agent, job, scheduled, site } = slot.name;
-    let request = slot.hindrances.refused.or(slot.hindrances.open.first().copied());
+    let request = slot.blockers.refused.or(slot.blockers.open.first().copied());
     v1::Slot {
         name: Some(v1::SlotName { job, site, schedule_time: Some(scheduled.into()) }),
         agent,
@@ -149,7 +149,7 @@ pub(super) fn present(slot: Slot, clock: &Clock) -> v1::Slot {
         start_time: slot.started.map(|time| clock.date(time).into()),
         end_time,
         exit_code: slot.exit_code,
-        rules: slot.hindrances.rules,
+        rules: slot.blockers.rules,
         request_id: request.map(|id| id.to_string()).unwrap_or_default(),
         runner_site: slot.runner_site,
         triggered_by: slot.triggered_by,

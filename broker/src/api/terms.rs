@@ -21,7 +21,11 @@ pub fn of_request(policy: &Policy, request: &Request) -> Terms {
         }
         now.requirements.push(Requirement::new(policy.all_approvers(), 1));
     }
-    now.within(&shown.clone().with_members(|group| policy.provider_members(group).cloned().collect()))
+    now.within(
+        &shown
+            .clone()
+            .with_people(|name| policy.name_of(name).into(), |group| policy.provider_members(group).cloned().collect()),
+    )
 }
 
 /// The terms for what no rule of its own holds.

@@ -63,6 +63,10 @@ impl<'a> Visibility<'a> {
         }
     }
 
+    pub fn policy(&self) -> Option<&Policy> {
+        self.view.policy.as_deref()
+    }
+
     pub fn is_total(&self) -> bool {
         matches!(self.reader, Reader::Everything)
     }
@@ -91,7 +95,8 @@ impl<'a> Visibility<'a> {
         let (Reader::Person(person), Some(policy)) = (self.reader, &self.policy) else { return false };
         let last = || request.ended.unwrap_or_else(|| self.view.now());
         let may_vote = |terms: &Terms| terms.admits(person, terms.steps_at(request.created, last()));
-        let was_asked = |terms: &Terms| terms.groups().next().is_some() || may_vote(terms);
+        let was_asked =
+            |terms: &Terms| terms.groups().next().is_some() || terms.voters().any(|it| policy.name_of(it) == person);
         // An edit can hand a request to other people.
         request.edits.iter().any(|edit| edit.person == person)
             || (request.terms.as_ref().is_some_and(was_asked) && may_vote(&terms::of_request(policy, request)))
@@ -127,7 +132,8 @@ impl<'a> Visibility<'a> {
         };
         let agents = index::agents(&self.view.tables)?.filter(|agent| self.agent(agent)).map(|it| Term::agent(&it));
         let groups = self.policy.iter().flat_map(|policy| policy.provider_groups_of(person)).map(|it| Term::voter(it));
-        let own = [Term::actor(person), Term::voter(person), Term::ANY_VOTER];
+        let names = self.policy.iter().flat_map(|policy| policy.names_of(person)).map(|name| Term::voter(&name));
+        let own = names.chain([Term::actor(person), Term::ANY_VOTER]);
         Ok(Some(agents.chain(groups).chain(own).chain(FOR_EVERYONE.map(|kind| Term::kind(kind.into()))).collect()))
     }
 

@@ -50,7 +50,11 @@ impl Api {
             // The ledger turns anyone else away, who should not learn what policy makes of an edit.
             let may_edit = !input.edits.is_empty() && terms.admits(&person, usize::MAX);
             let edit = may_edit.then(|| self.new_version(view, &request, &person, &input.edits)).transpose()?.flatten();
+            let counted_in = edit.as_ref().map_or(&terms, |edit| &edit.terms);
+            let adds_up = counted_in.requirements.iter().any(|requirement| requirement.quorum > 1);
+            let may_be = counted_in.voters().filter(|other| adds_up && policy.may_be_same_person(&person, other));
             let vote = CastVote {
+                may_be: may_be.cloned().collect(),
                 id,
                 person,
                 identity: identity.clone().or_else(|| call.inbox_identity()),

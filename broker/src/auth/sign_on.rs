@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_connect::SecretFileError;
+use countersign_policy::Policy;
 use countersign_proto::v1::Role;
 use countersign_proto::{is_label, is_person};
 use serde_json::Value;
@@ -13,7 +14,7 @@ pub use super::provider::SignOnError;
 use super::provider::{Attempt, Provider};
 use crate::keys::{Sha256, new_secret, token_hash};
 use crate::ledger::{ForgetMember, Origin, SignOn, tables};
-use crate::log::{Log, LogError};
+use crate::log::{Log, LogError, View};
 use crate::settings::{OidcSettings, Settings};
 
 const GROUPS_MAX: usize = 1000;
@@ -61,29 +62,27 @@ impl SingleSignOn {
 
     async fn admit(&self, claims: &Value) -> Result<(String, Duration), SignOnError> {
         let settings = &self.provider.settings;
-        let (email, groups) = (verified_email(claims, settings)?, groups(claims, settings)?);
+        let subject = claims.get("sub").and_then(Value::as_str).unwrap_or_default().to_owned();
         self.log.catch_up().await?;
         let view = self.log.view()?;
-        let (policy, known) = (view.policy()?, tables::MEMBERS.get(&view.tables, &email).ok().flatten());
-        let is_in = |names: &[String]| names.iter().any(|name| groups.contains(&name.to_ascii_lowercase()));
-        let role = if is_in(&settings.admin_groups) {
-            Role::Admin
-        } else if is_in(&settings.auditor_groups) {
-            Role::Auditor
-        } else if policy.mentions(&email, &groups) {
-            Role::Person
-        } else {
-            // Everyone may have an account with the provider. One who has left all groups loses what they had.
-            if known.is_some() {
-                self.log.append(Origin::default(), ForgetMember { email: email.clone() }).await?;
+        let policy = view.policy()?;
+        let (email, groups, role) = match entitlement(claims, settings, policy, &token_holders(&view)?) {
+            Ok(entitled) => entitled,
+            Err(refusal) => {
+                // Many providers leave the claim out for someone who has left their last group.
+                let members =
+                    tables::MEMBERS.all(&view.tables, ()).map_err(|error| SignOnError::Broker(error.to_string()))?;
+                for member in members.into_iter().filter(|member| member.subject == subject) {
+                    self.log.append(Origin::default(), ForgetMember { email: member.email }).await?;
+                }
+                return Err(refusal);
             }
-            return Err(SignOnError::Refused(format!("policy names neither {email} nor any of their groups")));
         };
         let secret = new_secret();
         let sign_on = SignOn {
             name: policy.name_of(&email).into(),
             email,
-            subject: claims.get("sub").and_then(Value::as_str).unwrap_or_default().into(),
+            subject,
             groups,
             role,
             lifetime: settings.lifetime.into(),
@@ -92,6 +91,33 @@ impl SingleSignOn {
         };
         self.log.append(Origin::default(), sign_on).await?;
         Ok((secret, settings.lifetime))
+    }
+}
+
+fn token_holders(view: &View) -> Result<BTreeSet<String>, SignOnError> {
+    let tokens = tables::TOKENS.all(&view.tables, ()).map_err(|error| SignOnError::Broker(error.to_string()))?;
+    Ok(tokens.into_iter().filter(|token| token.role.is_human()).map(|token| token.name).collect())
+}
+
+/// A person's address, the groups that count in policy, and their role.
+fn entitlement(
+    claims: &Value,
+    settings: &OidcSettings,
+    policy: &Policy,
+    token_holders: &BTreeSet<String>,
+) -> Result<(String, Vec<String>, Role), SignOnError> {
+    let (email, mut groups) = (verified_email(claims, settings)?, groups(claims, settings)?);
+    let is_in = |names: &[String]| names.iter().any(|name| groups.contains(&name.to_ascii_lowercase()));
+    let (is_admin, is_auditor) = (is_in(&settings.admin_groups), is_in(&settings.auditor_groups));
+    // Where policy has such a name, it means that person.
+    groups.retain(|group| !token_holders.contains(group));
+    match (is_admin, is_auditor) {
+        (true, _) => Ok((email, groups, Role::Admin)),
+        // With groups, an auditor could vote in chat.
+        (_, true) => Ok((email, Vec::new(), Role::Auditor)),
+        _ if policy.mentions(&email, &groups) => Ok((email, groups, Role::Person)),
+        // Everyone may have an account with the provider.
+        _ => Err(SignOnError::Refused(format!("policy names neither {email} nor any of their groups"))),
     }
 }
 

@@ -78,9 +78,9 @@ impl Publisher {
     }
 
     /// Keeps `published` true while another broker does the publishing.
-    pub async fn watch_the_steward(self: Arc<Self>) {
-        while let Ok(is_steward) = self.log.current().await.map(|view| view.is_steward()) {
-            if !is_steward && let Ok(Some(event)) = self.last_published().await {
+    pub async fn watch_leader(self: Arc<Self>) {
+        while let Ok(is_leader) = self.log.current().await.map(|view| view.is_leader()) {
+            if !is_leader && let Ok(Some(event)) = self.last_published().await {
                 self.published.store(event, Ordering::Relaxed);
             }
             tokio::time::sleep(WATCH_EVERY).await;
@@ -91,7 +91,7 @@ impl Publisher {
         let stream = self.jetstream.get_stream(&self.config.name).await?;
         let last = stream.get_raw_message(stream.cached_info().state.last_sequence).await?;
         let cursor = serde_json::from_slice::<Event>(&last.payload)?.cursor.unwrap_or_default();
-        // The steward may be a moment ahead of this broker.
+        // The leader may be a moment ahead of this broker.
         own_sequence(&*tokio::time::timeout(WATCH_EVERY, self.log.view_at(cursor)).await??, &last.payload)
     }
 

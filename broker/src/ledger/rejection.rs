@@ -26,6 +26,10 @@ pub enum Rejection {
     KeyReused,
     #[error("policy does not list {0} as an approver of this")]
     NotAVoter(String),
+    #[error(
+        "{0} may be the same person as {1}, who has approved; give each their `email` under [people] in the policy"
+    )]
+    MayBeSamePerson(String, String),
     #[error("policy does not offer the scope `{}` for this request", .0.word())]
     ScopeNotOffered(Scope),
     #[error("this request's card offers no grant for similar actions")]

@@ -88,16 +88,16 @@ impl Log {
         let ((queue, messages), (hurry, hurried)) = (mpsc::channel(), mpsc::sync_channel(1));
         let (read_at, disk) = (Instant::now(), store.space().clone());
         disk.measure();
-        let standing = settings.cluster.enabled.then(cluster::not_yet_current);
+        let cluster = settings.cluster.enabled.then(cluster::not_yet_current);
         let has_sign_on = settings.oidc.is_some();
         let (publish, views) =
-            watch::channel(Some(Arc::new(View::open(&store, &keys, has_sign_on, None, read_at, standing)?)));
+            watch::channel(Some(Arc::new(View::open(&store, &keys, has_sign_on, None, read_at, cluster)?)));
         let (waiters, stopping) = (Arc::new(Waiters::default()), CancellationToken::new());
         let replica = Replica { store, keys, has_sign_on, views: publish, waiters: waiters.clone() };
         let writer = Writer { queue: Queue { messages, hurry: hurried, stopping: stopping.clone() }, replica, read_at };
         let queue_bytes = settings.limits.queue_bytes;
         let room = Arc::new(Semaphore::new(queue_bytes as usize));
-        let (is_shared, nats) = (standing.is_some(), link.map(|link| link.space.clone()).unwrap_or_default());
+        let (is_shared, nats) = (cluster.is_some(), link.map(|link| link.space.clone()).unwrap_or_default());
         Ok((
             Self { disk, nats, has_sign_on, queue, hurry, room, queue_bytes, views, waiters, stopping, is_shared },
             writer,
@@ -166,7 +166,7 @@ impl Log {
     pub async fn while_current<T>(&self, waiting: impl Future<Output = T>) -> Result<T, LogError> {
         let cut_off = async {
             loop {
-                let until = self.views.borrow().as_ref().and_then(|view| Some(view.standing?.current_until));
+                let until = self.views.borrow().as_ref().and_then(|view| Some(view.cluster?.current_until));
                 match until.filter(|until| Instant::now() < *until) {
                     Some(until) => tokio::time::sleep(until - Instant::now()).await,
                     None => return,
@@ -196,12 +196,12 @@ impl Log {
         }
     }
 
-    /// Runs `duty` whenever this broker is the steward.
-    pub async fn whenever_steward<F: Future<Output = ()>>(self, duty: impl Fn() -> F) {
-        while self.view_where(View::is_steward).await.is_ok() {
+    /// Runs `duty` whenever this broker is the leader.
+    pub async fn whenever_leader<F: Future<Output = ()>>(self, duty: impl Fn() -> F) {
+        while self.view_where(View::is_leader).await.is_ok() {
             tokio::select! {
                 () = duty() => return,
-                _ = self.view_where(|view| !view.is_steward()) => {}
+                _ = self.view_where(|view| !view.is_leader()) => {}
             }
         }
     }

@@ -36,7 +36,7 @@ pub struct Queue {
 }
 
 #[derive(Default)]
-pub struct Gathered {
+pub struct CommandBatch {
     pub commands: Vec<Command>,
     pub callers: Callers,
     pub is_last: bool,
@@ -47,8 +47,8 @@ pub struct Callers(Vec<(Option<Reply>, Ticket)>);
 
 impl Queue {
     /// Blocks until there are commands, or until `close_at`.
-    pub fn gather(&self, close_at: Option<Instant>) -> Gathered {
-        let mut batch = Gathered::default();
+    pub fn next_batch(&self, close_at: Option<Instant>) -> CommandBatch {
+        let mut batch = CommandBatch::default();
         while batch.commands.is_empty() && !batch.is_last {
             let message = match close_at {
                 None => self.messages.recv().map_err(Into::into),
@@ -68,7 +68,7 @@ impl Queue {
         batch
     }
 
-    fn top_up(&self, batch: &mut Gathered) {
+    fn top_up(&self, batch: &mut CommandBatch) {
         while batch.has_room()
             && let Ok(message) = self.messages.try_recv()
         {
@@ -77,7 +77,7 @@ impl Queue {
     }
 }
 
-impl Gathered {
+impl CommandBatch {
     fn has_room(&self) -> bool {
         self.commands.len() < BATCH_MAX && !self.is_last
     }

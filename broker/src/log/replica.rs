@@ -4,7 +4,7 @@ use boot_time::Instant;
 use opentelemetry::metrics::Histogram;
 use tokio::sync::watch;
 
-use super::view::Standing;
+use super::view::ClusterStatus;
 use super::{View, Waiters};
 use crate::keys::Keyring;
 use crate::store::{Store, StoreError};
@@ -21,7 +21,12 @@ pub struct Replica {
 impl Replica {
     /// Follows each commit and comes before its replies, so that whoever is answered or woken reads
     /// what it was told.
-    pub(super) fn show(&self, moved: &[u64], read_at: Instant, standing: Option<Standing>) -> Result<(), StoreError> {
+    pub(super) fn show(
+        &self,
+        moved: &[u64],
+        read_at: Instant,
+        cluster: Option<ClusterStatus>,
+    ) -> Result<(), StoreError> {
         let last = self.views.borrow().clone();
         self.views.send_replace(Some(Arc::new(View::open(
             &self.store,
@@ -29,7 +34,7 @@ impl Replica {
             self.has_sign_on,
             last.as_deref(),
             read_at,
-            standing,
+            cluster,
         )?)));
         self.waiters.wake(moved);
         Ok(())

@@ -19,15 +19,15 @@ pub struct View {
     /// When the head's clock was read.
     read_at: Instant,
     /// `None` for a lone broker.
-    pub(super) standing: Option<Standing>,
+    pub(super) cluster: Option<ClusterStatus>,
 }
 
 /// Where a broker stands in its cluster. Its instants count the time that the host spends suspended.
 #[derive(Clone, Copy)]
-pub(super) struct Standing {
+pub(super) struct ClusterStatus {
     /// Until then it knows of everything that was logged a lease ago.
     pub current_until: Instant,
-    pub is_steward: bool,
+    pub is_leader: bool,
 }
 
 impl View {
@@ -37,9 +37,9 @@ impl View {
         has_sign_on: bool,
         last: Option<&Self>,
         read_at: Instant,
-        standing: Option<Standing>,
+        cluster: Option<ClusterStatus>,
     ) -> Result<Self, StoreError> {
-        let mut view = Self { tables: store.snapshot()?, head: Head::default(), policy: None, read_at, standing };
+        let mut view = Self { tables: store.snapshot()?, head: Head::default(), policy: None, read_at, cluster };
         view.head = Head::read(&view.tables)?;
         view.policy = match last.filter(|last| last.head.policy_generation == view.head.policy_generation) {
             Some(last) => last.policy.clone(),
@@ -85,7 +85,7 @@ impl View {
     pub fn clock(&self) -> Clock {
         let (mut clock, own) = (self.head.clock.clone(), read_clock(self.read_at));
         // A cluster's time is that of NATS, whatever this host's clock says.
-        let wall = self.standing.map_or(own.wall, |_| clock.wall() + own.elapsed.unwrap_or_default());
+        let wall = self.cluster.map_or(own.wall, |_| clock.wall() + own.elapsed.unwrap_or_default());
         clock.advance(Reading { wall, ..own });
         clock
     }
@@ -95,12 +95,12 @@ impl View {
     }
 
     pub(super) fn is_current(&self) -> bool {
-        self.standing.is_none_or(|standing| Instant::now() < standing.current_until)
+        self.cluster.is_none_or(|cluster| Instant::now() < cluster.current_until)
     }
 
     /// Whether this is the broker that keeps time, publishes events and takes snapshots. Two may think
     /// so for a moment, which does no harm.
-    pub fn is_steward(&self) -> bool {
-        self.standing.is_none_or(|standing| standing.is_steward)
+    pub fn is_leader(&self) -> bool {
+        self.cluster.is_none_or(|cluster| cluster.is_leader)
     }
 }

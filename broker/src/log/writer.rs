@@ -2,7 +2,7 @@ use std::time::{Duration, SystemTime};
 
 use boot_time::Instant;
 
-use super::queue::Gathered;
+use super::queue::CommandBatch;
 use super::{Queue, Replica};
 use crate::ledger::{self, Command, Head, Millis, Op, Origin, Reading, Transition};
 use crate::store::{Store, StoreError};
@@ -25,8 +25,8 @@ impl Writer {
         let mut journal = store.journal()?;
         loop {
             let rest_at = journal.is_in_use().then(|| std::time::Instant::now() + REST_AFTER);
-            let Gathered { commands, callers, is_last } = self.queue.gather(rest_at);
-            // The last batch notes the time even if it is empty, in case the clock is set before the next start.
+            let CommandBatch { commands, callers, is_last } = self.queue.next_batch(rest_at);
+            // The last batch local the time even if it is empty, in case the clock is set before the next start.
             if commands.is_empty() && !is_last {
                 store.rest(&mut journal)?;
                 continue;

@@ -92,7 +92,7 @@ impl From<Rejection> for ApiError {
             Rejection::NoSuchRequest(_) | Rejection::NoSuchGrant(_) | Rejection::NoSuchToken => Reason::NotFound,
             Rejection::NoSuchJob => Reason::NotFound,
             Rejection::KeyReused => Reason::KeyReused,
-            Rejection::NotAVoter(_) => Reason::NotAVoter,
+            Rejection::NotAVoter(_) | Rejection::MayBeSamePerson(..) => Reason::NotAVoter,
             Rejection::ScopeNotOffered(_) | Rejection::SimilarNotOffered => Reason::ScopeNotOffered,
             Rejection::NotApproved(_) => Reason::NotApproved,
             Rejection::ActionChanged => Reason::ActionChanged,

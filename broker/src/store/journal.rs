@@ -1,8 +1,8 @@
 //! A commit to redb rewrites a path through every tree that it touches, and syncs twice. So under load a
 //! batch's changes are put on disk here, in one write, and reach redb's file at the next checkpoint.
 //!
-//! The file is a header and then records, each starting on a block. A checkpoint starts a new lap
-//! from the top, and the store names the lap that follows it, so records of other laps count for nothing.
+//! The file is a header and then records, each starting on a block. A checkpoint starts a new generation
+//! from the top, and the store names the generation that follows it, so records of other generations count for nothing.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,22 +11,22 @@ use std::sync::Arc;
 use super::{DiskFile, Shelf, StoreError};
 
 /// Bounds the work of a start after a crash.
-const LAP_BYTES_MAX: usize = 2 << 20;
+const GENERATION_BYTES_MAX: usize = 2 << 20;
 /// The file grows by this much at a time, since a sync that changes its size takes twice as long.
 const GROWTH_BYTES: usize = 256 << 10;
 /// A sector, so that a torn write spares the record before.
 const BLOCK_BYTES: usize = 512;
-/// After its id, the header holds a mark: a lap's number, and the offset up to which that lap is known to be on disk.
+/// After its id, the header holds a mark: a generation's number, and the offset up to which that generation is known to be on disk.
 const MARK_AT: usize = 8;
 /// Then the store's last checkpoint. redb keeps two commits, and one wrong bit in its header selects the older.
 const CHECKPOINT_AT: usize = 24;
-/// A record opens with its lap's number, the length of its changes, and a CRC-32 of them.
+/// A record opens with its generation's number, the length of its changes, and a CRC-32 of them.
 const OPENING_BYTES: usize = 16;
 /// In place of a value's length.
 const REMOVED: u32 = u32::MAX;
 
-/// The random id in the journal's header, and the lap's own.
-pub(super) type Lap = (u64, u64);
+/// The random id in the journal's header, and the generation's own.
+pub(super) type Generation = (u64, u64);
 
 /// A store's random id, and how many checkpoints it has had.
 pub(super) type Checkpoint = (u64, u64);
@@ -35,7 +35,7 @@ pub struct Journal {
     file: Arc<dyn DiskFile>,
     id: u64,
     /// `None` while the store's file holds everything.
-    lap: Option<u64>,
+    generation: Option<u64>,
     end: usize,
     file_bytes: usize,
     /// Past this the file holds only zeros.
@@ -59,9 +59,9 @@ pub(super) fn path_beside(store: &Path) -> PathBuf {
 impl Journal {
     /// The store must owe nothing to an earlier one.
     pub(super) fn start(file: Arc<dyn DiskFile>, (store, count): Checkpoint) -> io::Result<Self> {
-        let (id, file_bytes): (u64, _) = (rand::random(), file.size()?.min(LAP_BYTES_MAX as u64) as usize);
+        let (id, file_bytes): (u64, _) = (rand::random(), file.size()?.min(GENERATION_BYTES_MAX as u64) as usize);
         file.write(0, &[&id.to_be_bytes()[..], &pair(0, 0), &pair(store, count)].concat())?;
-        let mut journal = Self { file, id, lap: None, end: BLOCK_BYTES, file_bytes, used_bytes: file_bytes };
+        let mut journal = Self { file, id, generation: None, end: BLOCK_BYTES, file_bytes, used_bytes: file_bytes };
         journal.empty()?;
         journal.file.sync()?;
         Ok(journal)
@@ -74,22 +74,22 @@ impl Journal {
     }
 
     pub fn is_in_use(&self) -> bool {
-        self.lap.is_some()
+        self.generation.is_some()
     }
 
     pub(super) fn blank_changes(&self) -> Changes {
-        Changes(self.lap.map(|_| Vec::with_capacity(64 << 10)))
+        Changes(self.generation.map(|_| Vec::with_capacity(64 << 10)))
     }
 
     /// Whether the changes are now on disk. If not, they need a checkpoint.
     pub(super) fn append(&mut self, changes: Changes) -> io::Result<bool> {
-        let (Some(lap), Changes(Some(changes))) = (self.lap, changes) else { return Ok(false) };
+        let (Some(generation), Changes(Some(changes))) = (self.generation, changes) else { return Ok(false) };
         let end = (self.end + OPENING_BYTES + changes.len()).next_multiple_of(BLOCK_BYTES);
-        if end > LAP_BYTES_MAX {
+        if end > GENERATION_BYTES_MAX {
             return Ok(false);
         }
         let (length, sum) = (changes.len() as u32, crc32fast::hash(&changes));
-        let mut record = [&lap.to_be_bytes()[..], &length.to_be_bytes(), &sum.to_be_bytes(), &changes].concat();
+        let mut record = [&generation.to_be_bytes()[..], &length.to_be_bytes(), &sum.to_be_bytes(), &changes].concat();
         if end > self.file_bytes {
             self.file_bytes = end.next_multiple_of(GROWTH_BYTES);
             record.resize(self.file_bytes - self.end, 0);
@@ -97,21 +97,21 @@ impl Journal {
         self.file.write(self.end as u64, &record)?;
         self.file.sync()?;
         // After the sync, so that it never claims too much. The next sync takes it to disk.
-        self.file.write(MARK_AT as u64, &pair(lap, end as u64))?;
+        self.file.write(MARK_AT as u64, &pair(generation, end as u64))?;
         (self.end, self.used_bytes) = (end, self.used_bytes.max(end));
         Ok(true)
     }
 
     /// For the checkpoint that is being written.
-    pub(super) fn begin_lap(&mut self) -> Lap {
+    pub(super) fn begin_generation(&mut self) -> Generation {
         self.end = BLOCK_BYTES;
-        (self.id, *self.lap.insert(rand::random()))
+        (self.id, *self.generation.insert(rand::random()))
     }
 
-    /// Follows a checkpoint that names no lap. Old cards must not outlive their retention here. The file keeps its
+    /// Follows a checkpoint that names no generation. Old cards must not outlive their retention here. The file keeps its
     /// size, since a full disk would not give the room back.
     pub(super) fn empty(&mut self) -> io::Result<()> {
-        self.lap = None;
+        self.generation = None;
         let zeros = vec![0; std::mem::take(&mut self.used_bytes).saturating_sub(BLOCK_BYTES)];
         self.file.write(BLOCK_BYTES as u64, &zeros)
     }
@@ -120,7 +120,7 @@ impl Journal {
 impl Changes {
     pub fn note(&mut self, Change { shelf, key, value }: Change<'_>) {
         let size = key.len() + value.map_or(0, <[u8]>::len);
-        self.0.take_if(|bytes| bytes.len() + size > LAP_BYTES_MAX);
+        self.0.take_if(|bytes| bytes.len() + size > GENERATION_BYTES_MAX);
         if let Some(bytes) = &mut self.0 {
             bytes.push(shelf as u8);
             for part in [Some(key), value] {
@@ -131,14 +131,14 @@ impl Changes {
     }
 }
 
-/// The changes of a lap, in order. A crash can tear only a record past the mark, which nobody was told of.
-pub(super) fn read(journal: &[u8], (id, lap): Lap) -> Result<Vec<Change<'_>>, StoreError> {
+/// The changes of a generation, in order. A crash can tear only a record past the mark, which nobody was told of.
+pub(super) fn read(journal: &[u8], (id, generation): Generation) -> Result<Vec<Change<'_>>, StoreError> {
     if !journal.starts_with(&id.to_be_bytes()) {
         return Err(StoreError::Journal("is damaged, or another store's"));
     }
     let (mut changes, mut expected) = (Vec::new(), BLOCK_BYTES);
     for at in (BLOCK_BYTES..journal.len()).step_by(BLOCK_BYTES) {
-        let Some(mut record) = journal.get(at..).and_then(|rest| record_of(lap, rest)) else { continue };
+        let Some(mut record) = journal.get(at..).and_then(|rest| record_of(generation, rest)) else { continue };
         if at != expected {
             return Err(StoreError::Journal("is damaged"));
         }
@@ -148,7 +148,7 @@ pub(super) fn read(journal: &[u8], (id, lap): Lap) -> Result<Vec<Change<'_>>, St
         }
     }
     match pair_at(journal, MARK_AT) {
-        Some((marked_lap, end)) if marked_lap != lap || end <= expected as u64 => Ok(changes),
+        Some((marked_generation, end)) if marked_generation != generation || end <= expected as u64 => Ok(changes),
         _ => Err(StoreError::Journal("is cut short or damaged")),
     }
 }
@@ -159,7 +159,7 @@ pub(super) fn is_ahead_of(journal: &[u8], (store, count): Checkpoint) -> bool {
 }
 
 pub(super) fn contents(file: &dyn DiskFile) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; file.size()?.min(LAP_BYTES_MAX as u64) as usize];
+    let mut bytes = vec![0; file.size()?.min(GENERATION_BYTES_MAX as u64) as usize];
     file.read(0, &mut bytes)?;
     Ok(bytes)
 }
@@ -173,8 +173,8 @@ fn pair_at(journal: &[u8], offset: usize) -> Option<(u64, u64)> {
     Some((u64::from_be_bytes(*first), u64::from_be_bytes(*rest.first_chunk::<8>()?)))
 }
 
-fn record_of(lap: u64, bytes: &[u8]) -> Option<&[u8]> {
-    let mut rest = bytes.strip_prefix(&lap.to_be_bytes())?;
+fn record_of(generation: u64, bytes: &[u8]) -> Option<&[u8]> {
+    let mut rest = bytes.strip_prefix(&generation.to_be_bytes())?;
     let (length, sum) = (take_number(&mut rest)?, take_number(&mut rest)?);
     rest.get(..length as usize).filter(|changes| crc32fast::hash(changes) == sum)
 }
@@ -236,8 +236,8 @@ mod tests {
     }
 
     #[test]
-    fn every_commit_survives_a_crash_whichever_lap_it_falls_in() {
-        for (notes, note_bytes) in [(5, 10), (25, 300_000), (3, LAP_BYTES_MAX + 1)] {
+    fn every_commit_survives_a_crash_whichever_generation_it_falls_in() {
+        for (notes, note_bytes) in [(5, 10), (25, 300_000), (3, GENERATION_BYTES_MAX + 1)] {
             let (_folder, store) = crashed_after(notes, note_bytes);
             assert_eq!(notes_in(&store).unwrap(), notes as usize - 1);
             fs::remove_file(path_beside(&store)).unwrap();

@@ -19,7 +19,7 @@ pub use self::check::Check;
 use self::disk::{Backend, LocalDisk};
 pub use self::disk::{Disk, DiskFile, is_full};
 pub use self::journal::Journal;
-use self::journal::{Change, Changes, Checkpoint, Lap};
+use self::journal::{Change, Changes, Checkpoint, Generation};
 pub use self::shelves::{Batch, Read, Shelf, Snapshot};
 pub use self::space::Space;
 pub use self::table::{Key, Order, Table};
@@ -27,8 +27,8 @@ pub use self::table::{Key, Order, Table};
 /// Raised, with a migration, whenever an older broker could misread the file. A new field does not need that.
 pub const FORMAT: u32 = 2;
 const FORMAT_TABLE: TableDefinition<'_, (), u32> = TableDefinition::new("format");
-/// Has a row while the journal may hold what this file does not.
-const LAP_TABLE: TableDefinition<'_, (), Lap> = TableDefinition::new("lap");
+/// The journal's generation. It has a row while the journal may hold what this file does not.
+const GENERATION_TABLE: TableDefinition<'_, (), Generation> = TableDefinition::new("lap");
 /// The last checkpoint, and how many erased bytes the file could use again at that time.
 const CHECKPOINT_TABLE: TableDefinition<'_, (), (Checkpoint, u64)> = TableDefinition::new("checkpoint");
 
@@ -93,7 +93,7 @@ impl Store {
         let database = Database::builder().create_with_backend(Backend(disk.create(path)?))?;
         let transaction = database.begin_write()?;
         transaction.open_table(FORMAT_TABLE)?.insert((), FORMAT)?;
-        transaction.open_table(LAP_TABLE)?;
+        transaction.open_table(GENERATION_TABLE)?;
         transaction.open_table(CHECKPOINT_TABLE)?.insert((), ((rand::random(), 1), 0))?;
         Batch::open(&transaction, Changes::default())?;
         transaction.commit()?;
@@ -137,11 +137,13 @@ impl Store {
         if journal.as_ref().is_ok_and(|journal| journal::is_ahead_of(journal, checkpoint)) {
             return Err(StoreError::RolledBack);
         }
-        let Some(lap) = self.database.begin_read()?.open_table(LAP_TABLE)?.get(())?.map(|lap| lap.value()) else {
+        let Some(generation) =
+            self.database.begin_read()?.open_table(GENERATION_TABLE)?.get(())?.map(|generation| generation.value())
+        else {
             return Ok(());
         };
         let journal = journal.map_err(|_| StoreError::Journal("cannot be read"))?;
-        let changes = journal::read(&journal, lap)?;
+        let changes = journal::read(&journal, generation)?;
         self.commit(|batch| changes.into_iter().try_for_each(|change| batch.change(change)))
     }
 
@@ -214,7 +216,7 @@ impl Store {
             transaction.set_durability(Durability::None)?;
             transaction.commit()?;
         } else {
-            let checkpoint = self.checkpoint(transaction, Some(journal.begin_lap()))?;
+            let checkpoint = self.checkpoint(transaction, Some(journal.begin_generation()))?;
             journal.note(checkpoint)?;
         }
         self.space.measure();
@@ -230,19 +232,23 @@ impl Store {
         Ok(())
     }
 
-    /// Puts this commit and all before it in the store's file, and names the lap of the journal that follows them.
-    fn checkpoint(&self, mut transaction: WriteTransaction, next: Option<Lap>) -> Result<Checkpoint, StoreError> {
+    /// Puts this commit and all before it in the store's file, and names the generation of the journal that follows them.
+    fn checkpoint(
+        &self,
+        mut transaction: WriteTransaction,
+        next: Option<Generation>,
+    ) -> Result<Checkpoint, StoreError> {
         // Otherwise a start after a crash reads the whole file.
         transaction.set_quick_repair(true);
         let ((store, count), _) = last_checkpoint(&transaction)?;
         let checkpoint = (store, count + 1);
         transaction.open_table(CHECKPOINT_TABLE)?.insert((), (checkpoint, self.space.reusable()))?;
-        let mut laps = transaction.open_table(LAP_TABLE)?;
+        let mut generations = transaction.open_table(GENERATION_TABLE)?;
         match next {
-            Some(lap) => laps.insert((), lap)?,
-            None => laps.remove(())?,
+            Some(generation) => generations.insert((), generation)?,
+            None => generations.remove(())?,
         };
-        drop(laps);
+        drop(generations);
         transaction.commit()?;
         Ok(checkpoint)
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use countersign_proto::v1::Cursor;
 
+use super::event_log::log_event;
 use super::metrics::Counts;
-use super::narrate::tell;
 use crate::ledger::StoredEvent;
 use crate::log::Log;
 
@@ -24,7 +24,7 @@ pub fn follow(log: Log, after: Option<Cursor>) -> impl Future<Output = ()> {
             let events = StoredEvent::after(&view.tables, &view.head, after.sequence, BATCH).unwrap_or_default();
             for event in &events {
                 counts.count(&view, event);
-                tell(event);
+                log_event(event);
             }
             after = events.last().and_then(|event| event.cursor).unwrap_or(view.head.cursor());
             drop(view);

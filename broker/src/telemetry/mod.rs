@@ -2,9 +2,9 @@
 //! Nothing here is given action text, and every metric label comes from an enum.
 
 mod damage;
+mod event_log;
 mod events;
 mod metrics;
-mod narrate;
 mod spans;
 
 pub(crate) use self::damage::StoreChecker;

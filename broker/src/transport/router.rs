@@ -74,14 +74,14 @@ pub fn router(api: &Arc<Api>, guard: Arc<Guard>, pages: Router) -> Router {
 }
 
 async fn page_or_no_such_call(pages: Router, request: Request) -> Response {
-    let has_token =
-        request.headers().get(header::AUTHORIZATION).is_some_and(|it| it.as_bytes().starts_with(b"Bearer "));
-    let is_form = request.headers().contains_key(header::COOKIE);
-    if is_api(request.uri().path()) || is_grpc(&request) || (request.method() == Method::POST && has_token && !is_form)
-    {
+    if is_api(request.uri().path()) || is_grpc(&request) {
         return no_such_call(request).await;
     }
-    pages.oneshot(request).await.into_response()
+    let is_program = request.method() == Method::POST && !request.headers().contains_key(header::ORIGIN);
+    match pages.oneshot(request).await.into_response() {
+        page if is_program && page.status() == StatusCode::NOT_FOUND => no_such_call(Request::default()).await,
+        page => page,
+    }
 }
 
 /// Room for the largest action or policy with the other fields beside it, and for one that is

@@ -226,7 +226,7 @@ struct Permitted<'a> {
 
 impl PermitOptions {
     fn conclude(&self, answer: Result<Permit, Refusal>, action: &Action, global: &Global) -> Outcome {
-        let line = |request: &v1::Request| format!("{} {}", request.id, text::standing(request)).trim().to_owned();
+        let line = |request: &v1::Request| format!("{} {}", request.id, text::status(request)).trim().to_owned();
         let is_piped_on = self.accept_edits || self.receipt;
         let permit = match answer {
             Ok(permit) => permit,

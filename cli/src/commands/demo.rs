@@ -139,12 +139,12 @@ impl Demo<'_> {
         if self.json {
             print(json::with(request, "permitted", answer.is_ok()))?;
         }
-        let standing = text::standing(request);
+        let state = text::status(request);
         if let Err(refusal) = &answer {
-            return Ok(self.say(format_args!("   {}. The agent is told:\n   \"{refusal}\"", style(standing).red()))?);
+            return Ok(self.say(format_args!("   {}. The agent is told:\n   \"{refusal}\"", style(state).red()))?);
         }
         let output = std::process::Command::new(program).args(arguments).current_dir(self.workspace).output()?;
-        self.say(format_args!("   {}. It ran, with {}.", style(standing).green(), output.status))?;
+        self.say(format_args!("   {}. It ran, with {}.", style(state).green(), output.status))?;
         Ok(String::from_utf8_lossy(&output.stdout).lines().try_for_each(|line| self.say(format_args!("   {line}")))?)
     }
 

@@ -37,7 +37,7 @@ impl Freeze {
 
 #[derive(clap::Args)]
 pub struct Unfreeze {
-    /// The freeze to lift, as `freeze` and `doctor` print it. Fails if there is a newer one [default: the newest]
+    /// The freeze to lift, as `freeze` and `doctor` print it. Fails if there is a newer one [default: the newest freeze of everything, else of agents]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     id: Option<u64>,
 }

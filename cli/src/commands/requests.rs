@@ -80,7 +80,7 @@ impl Cancel {
         }
         global.finish(
             &json::Whole(&request),
-            format_args!("Too late: {} was already {}.", request.id, text::standing(&request)),
+            format_args!("Too late: {} was already {}.", request.id, text::status(&request)),
         )?;
         Ok(Exit::LOST)
     }

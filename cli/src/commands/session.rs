@@ -49,9 +49,9 @@ impl Session {
                     v1::SetYoloRequest { agent, session, duration: (!off).then(|| duration.into()) }
                 )
                 .await?;
-                let standing =
+                let state =
                     yolo.expire_time.map_or("off".into(), |_| format!("on until {}", text::time(yolo.expire_time)));
-                global.finish(&json::Whole(&yolo), format_args!("Yolo is {standing} for {named}."))
+                global.finish(&json::Whole(&yolo), format_args!("Yolo is {state} for {named}."))
             }
             Self::Reset { session, agent } => {
                 let client = global.person()?;

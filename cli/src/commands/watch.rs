@@ -38,7 +38,7 @@ impl Watch {
         let nats = self.bus.settings()?;
         let mut follower = client.follow(self.after, nats.as_ref()).await?;
         if at_terminal && !self.events && self.after.is_none() && !global.json {
-            return Desk::open(client, follower).await?.attend(Prompt::new()).await;
+            return Watcher::open(client, follower).await?.attend(Prompt::new()).await;
         }
         note(format_args!("Watching {}.", client.url()));
         loop {
@@ -51,18 +51,18 @@ impl Watch {
 }
 
 /// The pending requests that this person has not been shown yet.
-struct Desk {
+struct Watcher {
     client: Client,
     follower: Follower,
     waiting: BTreeSet<String>,
     shown: BTreeSet<String>,
 }
 
-impl Desk {
+impl Watcher {
     async fn open(client: Client, follower: Follower) -> Result<Self, Failure> {
-        let mut desk = Self { client, follower, waiting: BTreeSet::new(), shown: BTreeSet::new() };
-        desk.take(Update::Reset).await?;
-        Ok(desk)
+        let mut watcher = Self { client, follower, waiting: BTreeSet::new(), shown: BTreeSet::new() };
+        watcher.take(Update::Reset).await?;
+        Ok(watcher)
     }
 
     async fn attend(mut self, mut prompt: Prompt) -> Outcome {
@@ -98,7 +98,7 @@ impl Desk {
                     tokio::time::sleep(SETTLE).await;
                 }
                 Err(Some(ended)) => {
-                    print(format_args!("\nMeanwhile, {id} has been settled: {}.", text::standing(&ended)))?;
+                    print(format_args!("\nMeanwhile, {id} has been settled: {}.", text::status(&ended)))?;
                     tokio::time::sleep(SETTLE).await;
                 }
             }

@@ -11,7 +11,7 @@ const LABEL_WIDTH_MAX: usize = 24;
 pub fn render(request: &v1::Request) -> String {
     let card = request.card.clone().unwrap_or_default();
     let left = request.deadline.map(|_| format!(", {} left", text::time_left(request.deadline))).unwrap_or_default();
-    let mut lines = vec![format!("{} {}{left}", style(&request.id).bold(), text::standing(request)), String::new()];
+    let mut lines = vec![format!("{} {}{left}", style(&request.id).bold(), text::status(request)), String::new()];
     lines.extend((!card.title.is_empty()).then(|| format!("  {}", style(&card.title).bold())));
     // The gutter keeps the action's own lines from passing for the card's.
     lines.extend(body(&card).lines().map(|line| format!("  {} {line}", style("│").dim())));

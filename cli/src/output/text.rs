@@ -41,7 +41,7 @@ pub fn voter(vote: &v1::Vote) -> String {
 }
 
 /// Such as `approved by ana (once)`, or `refused (frozen)`.
-pub fn standing(request: &v1::Request) -> String {
+pub fn status(request: &v1::Request) -> String {
     let by = |decision| {
         request.votes.iter().filter(|vote| vote.decision() == decision).map(voter).collect::<Vec<_>>().join(", ")
     };
@@ -60,16 +60,16 @@ pub fn standing(request: &v1::Request) -> String {
 
 pub fn vote_result(response: &v1::VoteResponse) -> String {
     let request = response.request.clone().unwrap_or_default();
-    let (id, standing) = (&request.id, standing(&request));
+    let (id, state) = (&request.id, status(&request));
     match response.result() {
         VoteResult::Counted if request.tripped_breaker => format!(
-            "{id} is {standing}: {}\nAfter so many denials, this session gets no more cards for a while. \
+            "{id} is {state}: {}\nAfter so many denials, this session gets no more cards for a while. \
              `countersign session reset` ends that.",
             request.summary
         ),
-        VoteResult::Counted => format!("{id} is {standing}: {}", request.summary),
-        VoteResult::Repeated => format!("{id} was already {standing}."),
-        VoteResult::Lost | VoteResult::Unspecified => format!("Too late: {id} was already {standing}."),
+        VoteResult::Counted => format!("{id} is {state}: {}", request.summary),
+        VoteResult::Repeated => format!("{id} was already {state}."),
+        VoteResult::Lost | VoteResult::Unspecified => format!("Too late: {id} was already {state}."),
     }
 }
 

@@ -48,7 +48,7 @@ pub async fn page(viewer: &Viewer, id: &str, arrival: &Arrival, draft: &Draft) -
             @let asks = html! { (request.agent) (if is_pending { " asks " } else { " asked " }) span.quiet { "on " bdi { (request.site) } } };
             @if card.title.is_empty() { h1 { (asks) } }
             @else { hgroup #heading data-live { h1 { bdi { (card.title) } } p { (asks) } } }
-            p #standing data-live { (countdown(request.deadline.filter(|_| is_pending))) (pill(&request.state().word())) }
+            p #state data-live { (countdown(request.deadline.filter(|_| is_pending))) (pill(&request.state().word())) }
         }
         div #confirmation data-live {
             @if let Some((tone, text)) = VoteResult::from_word(&arrival.vote).and_then(|it| outcome(&request, viewer, it)) {

@@ -18,13 +18,15 @@ const PUBLIC_ISSUERS: [(&str, &[&str]); 2] = [
 pub(crate) struct Person {
     pub groups: Vec<String>,
     pub accounts: Vec<(String, String)>,
+    /// The file says which addresses are theirs, which may be none.
+    pub has_stated_email: bool,
 }
 
 impl File {
     pub(super) fn read_person(&mut self, key: &str, value: Value) -> Result<(), Mistake> {
         let (name, mut table) = (value.person(key)?, value.table()?);
         let groups = table.get("groups", Value::people)?.unwrap_or_default();
-        let mut person = Person { groups, accounts: Vec::new() };
+        let mut person = Person { groups, ..Person::default() };
         for platform in PLATFORMS {
             for id in table.take(platform).map(Value::items).unwrap_or_default() {
                 let account = (platform.to_owned(), id.id()?);
@@ -35,7 +37,9 @@ impl File {
                 person.accounts.push(account);
             }
         }
-        let mut emails = table.get("email", |value| value.each(email))?.unwrap_or_default();
+        let emails = table.get("email", |value| value.each(email))?;
+        person.has_stated_email = emails.is_some() || name.contains('@');
+        let mut emails = emails.unwrap_or_default();
         emails.extend(name.contains('@').then(|| name.clone()));
         for email in emails {
             if let Some(other) = self.emails.insert(email.clone(), name.clone()).filter(|other| *other != name) {

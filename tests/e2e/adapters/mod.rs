@@ -63,7 +63,7 @@ async fn outcome(broker: &Broker, id: &str) -> v1::Outcome {
 async fn the_manuals_examples_load() {
     let broker = Broker::start("").await;
     let examples = |page: &str, language: &str| -> Vec<String> {
-        let page = std::fs::read_to_string(countersign_tests::repository().join("docs").join(page)).unwrap();
+        let page = std::fs::read_to_string(countersign_tests::repository().join("docs/reference").join(page)).unwrap();
         page.split("```").filter_map(|block| block.strip_prefix(language)).map(str::to_owned).collect()
     };
     let policies = [examples("agents.md", "toml"), examples("agents-mcp.md", "toml")].concat();

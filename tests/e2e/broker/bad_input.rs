@@ -1,6 +1,6 @@
 use countersign_client::v1::{self, Reason, Scope, State};
 use countersign_client::{Action, Context, Error, rpc};
-use countersign_tests::{Broker, Calls, PATIENCE, Run, Setup, eventually, shell};
+use countersign_tests::{Broker, Calls, Run, Setup, TIMEOUT, eventually, shell};
 use futures_util::future::join_all;
 use tonic::Code;
 
@@ -76,7 +76,7 @@ async fn the_largest_action_is_held_shown_whole_and_claimed() {
     let content = "line\n".repeat(690_000) + "the end";
     let action = Action::write_file("/nowhere/big", &content);
     let (agent, admin) = (broker.agent(), broker.admin());
-    let deadline = tokio::time::Instant::now() + PATIENCE * 3;
+    let deadline = tokio::time::Instant::now() + TIMEOUT * 3;
     let submit = v1::SubmitRequest {
         action: Some(action.to_wire()),
         context: Context::Chat.into(),

@@ -5,7 +5,7 @@ use countersign_client::v1::{self, Basis, Cause, EventKind, State};
 use countersign_tests::{Broker, Calls, Run};
 use serde_json::{Value, json};
 
-use super::observed::Desk;
+use super::observed::Workstation;
 use super::{assert_refused, denying};
 
 async fn diff(broker: &Broker, draft: &str) -> Value {
@@ -64,31 +64,31 @@ async fn suggestions_are_ranked_leave_out_the_dangerous_and_work() {
 
 #[tokio::test]
 async fn a_draft_is_compared_on_the_disk_as_it_was() {
-    let desk = Desk::new("").await;
+    let station = Workstation::new("").await;
     for command in ["cargo test", "cat notes", "rm shop.db", "grep -r x .", "./deploy.sh --token hunter2hunter2"] {
-        desk.ask("talk", desk.shell(command)).await;
+        station.ask("talk", station.shell(command)).await;
     }
-    std::fs::remove_dir_all(desk.home.join("shop")).unwrap();
-    assert_eq!(diff(&desk.broker, "preset = 'coding'").await, json!([]));
+    std::fs::remove_dir_all(station.home.join("shop")).unwrap();
+    assert_eq!(diff(&station.broker, "preset = 'coding'").await, json!([]));
 
     let draft = format!("preset = 'coding'\n{}[[rule]]\nrun = './deploy.sh'\nverdict = 'allow'", denying("cargo"));
     let expected = json!([["ask", "allow", "./deploy.sh --token ⟨secret⟩"], ["allow", "deny", "cargo test"]]);
-    assert_eq!(diff(&desk.broker, &draft).await, expected);
+    assert_eq!(diff(&station.broker, &draft).await, expected);
 }
 
 #[tokio::test]
 async fn what_is_kept_to_judge_again_has_no_secret_and_no_content() {
-    let desk = Desk::new("").await;
+    let station = Workstation::new("").await;
     for action in [
-        desk.shell("PASSWORD=hunter2hunter2; ./login.sh \"$PASSWORD\" > \"$PASSWORD.log\""),
-        desk.action("write_file", &json!({ "path": "a.txt", "content": "hunter2" })),
-        desk.action("patch", &json!({ "patch": "*** Begin Patch\n*** Add File: b.txt\n+hunter2\n*** End Patch" })),
-        desk.action("login", &json!({ "auth": { "password": "hunter2" }, "argv": ["--token", "hunter2"] })),
+        station.shell("PASSWORD=hunter2hunter2; ./login.sh \"$PASSWORD\" > \"$PASSWORD.log\""),
+        station.action("write_file", &json!({ "path": "a.txt", "content": "hunter2" })),
+        station.action("patch", &json!({ "patch": "*** Begin Patch\n*** Add File: b.txt\n+hunter2\n*** End Patch" })),
+        station.action("login", &json!({ "auth": { "password": "hunter2" }, "argv": ["--token", "hunter2"] })),
     ] {
-        desk.ask("talk", action).await;
+        station.ask("talk", action).await;
     }
     let list = v1::ListRecordsRequest { with_actions: true, ..Default::default() };
-    let records = rpc!(desk.broker.admin(), operations.list_records, list).await.unwrap().records;
+    let records = rpc!(station.broker.admin(), operations.list_records, list).await.unwrap().records;
     let kept = Vec::from_iter(records.into_iter().filter_map(|record| record.action?.action));
     assert!(kept.len() == 4 && !format!("{kept:?}").contains("hunter2"), "{kept:#?}");
 }

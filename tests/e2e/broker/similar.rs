@@ -4,7 +4,7 @@ use countersign_client::v1::{self, Basis, Cause, Context, Decision, Reason, Role
 use countersign_client::{Client, Error};
 use countersign_tests::{Broker, Calls, Run, shell};
 
-use super::observed::Desk;
+use super::observed::Workstation;
 use super::{TWO_OF_SRE, assert_refused, denying, reason, state};
 
 async fn grant(person: &Client, id: &str, scope: Scope) -> Result<v1::VoteResponse, Error> {
@@ -108,9 +108,9 @@ async fn a_quorum_leaves_it_only_if_every_voter_chose_it() {
 
 #[tokio::test]
 async fn it_holds_in_every_folder_and_worktree_of_its_repository() {
-    let desk = Desk::new("").await;
-    let id = desk.ask("", desk.shell("./scripts/report.sh --day 1")).await.id;
-    grant(&desk.broker.admin(), &id, Scope::Always).await.unwrap();
+    let station = Workstation::new("").await;
+    let id = station.ask("", station.shell("./scripts/report.sh --day 1")).await.id;
+    grant(&station.broker.admin(), &id, Scope::Always).await.unwrap();
     for (project, cwd, command, expected) in [
         ("shop", "shop/src", "../scripts/report.sh", State::Allowed),
         ("shop-fix", "shop-fix", "scripts/report.sh --day 2", State::Allowed),
@@ -118,7 +118,7 @@ async fn it_holds_in_every_folder_and_worktree_of_its_repository() {
         ("plain", "plain", "scripts/report.sh", State::Pending),
         ("shop", "plain", "scripts/report.sh", State::Pending),
     ] {
-        let action = desk.shell(command).in_project(desk.home.join(project)).in_directory(desk.home.join(cwd));
-        assert_eq!(desk.ask("", action).await.state(), expected, "{command} in {cwd}");
+        let action = station.shell(command).in_project(station.home.join(project)).in_directory(station.home.join(cwd));
+        assert_eq!(station.ask("", action).await.state(), expected, "{command} in {cwd}");
     }
 }

@@ -154,14 +154,14 @@ async fn erasing_the_last_event_is_not_taken_for_a_difference() {
         let setup = Setup { settings, nats: Some(&nats), files: &[("key", Cluster::KEY)], ..Setup::default() };
         Broker::launch(setup).listening().await
     };
-    let (steward, other) = (start().await, start().await);
+    let (leader, other) = (start().await, start().await);
     let (agent, admin) = (other.agent(), other.admin());
-    // The steward's next heartbeat would take its word back, so the other broker has to speak first.
+    // The leader's next heartbeat would take its word back, so the other broker has to speak first.
     for command in ["touch a", "touch b"] {
         agent.hold(command).await;
         eventually("erasure", async || admin.events().await.is_empty().then_some(())).await;
     }
-    for broker in [&other, &steward] {
+    for broker in [&other, &leader] {
         assert_eq!(broker.admin().pending().await.unwrap().len(), 2);
     }
 }

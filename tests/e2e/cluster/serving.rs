@@ -1,6 +1,6 @@
 use countersign_client::v1::{self, Cause, EventKind, Scope, State, VoteResult};
 use countersign_client::{Action, Ask, Context, Permit, rpc, verify};
-use countersign_tests::{Broker, Calls, Cluster, Nats, PATIENCE, eventually, refund, shell, soon};
+use countersign_tests::{Broker, Calls, Cluster, Nats, TIMEOUT, eventually, refund, shell, soon};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -35,7 +35,7 @@ async fn any_broker_serves_any_call_and_races_across_them_have_one_winner() {
     // Larger than a NATS message.
     let action = Some(Action::tool("upload", serde_json::json!({ "text": "word ".repeat(250_000) })).to_wire());
     let large = v1::SubmitRequest { action, idempotency_key: "large".into(), ..Default::default() };
-    let (agent, admin, deadline) = (first.agent(), third.admin(), tokio::time::Instant::now() + PATIENCE * 3);
+    let (agent, admin, deadline) = (first.agent(), third.admin(), tokio::time::Instant::now() + TIMEOUT * 3);
     let id = rpc!(agent, approvals.submit, large, deadline).await.unwrap().request.unwrap().id;
     let shown = rpc!(admin, approvals.get_request, v1::GetRequestRequest { id, min_cursor: None }, deadline).await;
     assert!(shown.unwrap().request.unwrap().card.unwrap().body.len() > 1_250_000);
@@ -47,7 +47,7 @@ async fn losing_a_broker_fails_no_call_and_loses_no_event_or_deadline() {
     let (agent, admin, bus) = (cluster.agent(), cluster.admin(), cluster.jetstream().await);
     let mut expiries = bus.client().subscribe("countersign.default.events.expired.local").await.unwrap();
 
-    // Each in turn, so that one of them is the steward and one is in use.
+    // Each in turn, so that one of them is the leader and one is in use.
     for (index, signal) in [Signal::KILL, Signal::STOP, Signal::KILL].into_iter().enumerate() {
         let (command, waiter) = (format!("touch {index}"), agent.clone());
         let waiter = tokio::spawn(async move { waiter.gate(Ask::new(shell(&command)).context(Context::Chat)).await });
@@ -162,7 +162,7 @@ async fn a_broker_whose_host_was_suspended_during_a_freeze_permits_nothing() {
     nats.kill().await;
     nats.revive().await;
     let admin = steady.admin();
-    rpc!(admin, admin.freeze, v1::FreezeRequest::default(), tokio::time::Instant::now() + PATIENCE).await.unwrap();
+    rpc!(admin, admin.freeze, v1::FreezeRequest::default(), tokio::time::Instant::now() + TIMEOUT).await.unwrap();
     nats.kill().await;
     std::fs::File::create(&slept).unwrap().set_len(asleep.elapsed().as_secs() + 1).unwrap();
     sleeper.process.signal(Signal::CONT);
@@ -176,7 +176,7 @@ async fn callers_that_race_across_brokers_share_one_budget_and_one_key_for_recei
     let policy = "[[rule]]\nname = 'small'\ntool = 'refund'\nverdict = 'allow'\nlimit = { sum = 'args.amount', max = 2.3, per = '1d' }";
     let cluster = Cluster::start(policy, "").await;
     let racers = cluster.brokers.iter().cycle().take(64);
-    let ask = || Ask::new(refund("0.1")).reach_within(PATIENCE);
+    let ask = || Ask::new(refund("0.1")).reach_within(TIMEOUT);
     let answers = join_all(racers.map(async |broker| broker.agent().gate(ask()).await)).await;
     let keys = cluster.agent().receipt_keys().await.unwrap();
     let receipt = |permit: Permit| verify(permit.receipt(), "refund", &refund("0.1").to_wire().args, &keys).unwrap();

@@ -55,8 +55,9 @@ async fn a_token_is_the_one_agent_whose_claims_it_has() {
     }
     assert_turned_away(&broker, &signer.token(json!({ "aud": "https://github.com/acme" })), "another audience").await;
 
-    let agent =
-        |name, repository| format!("[agents.{name}]\nclaims = {{ iss = {url:?}, repository = {repository:?} }}\n");
+    let agent = |name, repository| {
+        format!("[agents.{name}]\nclaims = {{ iss = {url:?}, aud = 'countersign', repository = {repository:?} }}\n")
+    };
     broker.apply_policy(&(agent("shop", "acme/shop") + &agent("any", "acme/*"))).await;
     assert_turned_away(&broker, &signer.token(json!({})), "several agents").await;
     let other = broker.client(&signer.token(json!({ "repository": "acme/site" })));

@@ -26,8 +26,8 @@ async fn trusting(issuer: &Signer) -> Broker {
 }
 
 pub async fn who_is(broker: &Broker, token: &str) -> Result<v1::WhoAmIResponse, Error> {
-    let patience = tokio::time::Instant::now() + countersign_tests::PATIENCE;
-    rpc!(broker.client(token), approvals.who_am_i, v1::WhoAmIRequest {}, patience).await
+    let deadline = tokio::time::Instant::now() + countersign_tests::TIMEOUT;
+    rpc!(broker.client(token), approvals.who_am_i, v1::WhoAmIRequest {}, deadline).await
 }
 
 pub async fn assert_turned_away(broker: &Broker, token: &str, why: &str) {

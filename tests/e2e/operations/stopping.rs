@@ -3,7 +3,7 @@ use countersign_client::{Ask, Context, rpc};
 use countersign_tests::{Broker, Calls, Setup, eventually, shell, soon};
 use rustix::process::Signal;
 
-use crate::inbox::http;
+use crate::inbox::{Browser, http};
 
 #[tokio::test]
 async fn sigterm_drains_and_the_waiters_come_back() {
@@ -16,11 +16,9 @@ async fn sigterm_drains_and_the_waiters_come_back() {
     let waiters: Vec<_> = (0..20).map(waiter).collect();
     let pending =
         eventually("all to wait", async || Some(admin.pending().await.unwrap()).filter(|all| all.len() == 20)).await;
-    let code = rpc!(admin, operations.create_sign_in, v1::CreateSignInRequest {}).await.unwrap().code;
-    let secret = rpc!(broker.client(&code), operations.sign_in, v1::SignInRequest {}).await.unwrap().secret;
-    let cookie = format!("countersign-{}={secret}", broker.url().rsplit(':').next().unwrap());
+    let Browser { cookie, base, .. } = Browser::signed_in(&broker, &broker.admin_token()).await;
     let mut open_tab =
-        http().build().unwrap().get(broker.url() + "/live").header("cookie", cookie).send().await.unwrap();
+        http().build().unwrap().get(broker.url() + &base + "/live").header("cookie", cookie).send().await.unwrap();
     assert!(soon(open_tab.chunk()).await.unwrap().unwrap().starts_with(b"data:"));
     // These are answered before their records are on disk.
     for _ in 0..30 {

@@ -77,7 +77,9 @@ def test_the_systemd_units_start_a_broker_a_gateway_and_a_runner(machine):
 
 
 def test_the_settings_and_policy_in_the_manual_start_a_broker(machine):
-    examples = re.findall(r"```toml\n# (\S+)\n(.*?)```", (REPOSITORY / "docs/reference/deploy.md").read_text(), re.DOTALL)
+    deploy, issuers = ((REPOSITORY / f"docs/reference/{page}.md").read_text() for page in ("deploy", "issuers"))
+    text = deploy + issuers.partition("## Kubernetes ServiceAccounts")[2]
+    examples = re.findall(r"```toml\n# (\S+)\n(.*?)```", text, re.DOTALL)
     assert {name for name, _ in examples} == {"countersign.toml", "policy.toml"}
     for name, text in examples:
         with open(machine.folder / name, "a") as file:

@@ -7,7 +7,7 @@ use std::time::Duration;
 use countersign_broker::ledger::VERSION;
 use countersign_client::Client;
 use countersign_client::v1::{EventKind, Scope};
-use countersign_tests::{Broker, Calls, Cluster, PATIENCE, Run, countersign, eventually, shell};
+use countersign_tests::{Broker, Calls, Cluster, Run, TIMEOUT, countersign, eventually, shell};
 use tokio::time::{Instant, sleep};
 
 /// How long a broker that has gone still holds the version back.
@@ -45,7 +45,7 @@ async fn behaves_as_next(cluster: &Cluster, through: usize) -> bool {
 
 async fn roll_forward(cluster: &mut Cluster) {
     let (next, admin) = (&crate::release("NEXT_RELEASE"), cluster.admin());
-    // The last restart, which is also a way back, leaves a new broker as the steward.
+    // The last restart, which is also a way back, leaves a new broker as the leader.
     for (index, release) in [(0, Some(&**next)), (1, Some(next)), (2, Some(next)), (2, None)] {
         restart_as(release, &mut cluster.brokers[index]).await;
         assert!(!behaves_as_next(cluster, index).await);
@@ -68,7 +68,7 @@ async fn roll_forward(cluster: &mut Cluster) {
     }
 
     restart_as(Some(next), &mut cluster.brokers[2]).await;
-    let give_up = Instant::now() + REMEMBERED + PATIENCE;
+    let give_up = Instant::now() + REMEMBERED + TIMEOUT;
     while version(&admin).await == VERSION {
         assert!(Instant::now() < give_up, "the version was never raised");
         sleep(Duration::from_secs(2)).await;

@@ -21,7 +21,7 @@ const TERMINAL_WITHIN: Millis = Millis(5 * Millis::MINUTE.0);
 pub struct Member {
     pub email: String,
     /// The provider's own id of the account.
-    subject: String,
+    pub subject: String,
     pub groups: Vec<String>,
     /// From then on, the groups let the person see and do nothing until they sign on again.
     pub lapses: LogTime,

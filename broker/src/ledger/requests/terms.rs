@@ -82,11 +82,12 @@ impl Terms {
         listed.chain(self.escalations().flat_map(|step| &step.groups))
     }
 
-    /// These terms with the present members of their groups among the voters.
-    pub fn with_members(mut self, members: impl Fn(&str) -> Vec<String>) -> Self {
+    /// These terms with each voter under their present name, and with the present members of their groups.
+    pub fn with_people(mut self, name_of: impl Fn(&str) -> String, members: impl Fn(&str) -> Vec<String>) -> Self {
         let requirements = self.requirements.iter_mut().map(|each| (&each.groups, &mut each.voters));
         let steps = self.escalation.iter_mut().chain(&mut self.later_escalations);
         for (groups, voters) in requirements.chain(steps.map(|step| (&step.groups, &mut step.voters))) {
+            voters.iter_mut().for_each(|voter| *voter = name_of(voter));
             voters.extend(groups.iter().flat_map(|group| members(group)));
             voters.sort();
             voters.dedup();

@@ -27,6 +27,9 @@ pub struct CastVote {
     pub similar: bool,
     #[serde(default)]
     pub similar_description: Option<Sealed>,
+    /// Voters who may be this same human under another name. Their approval and this one do not add up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub may_be: Vec<String>,
     /// A denial that asks for changes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub revise: bool,
@@ -84,6 +87,10 @@ impl CastVote {
         }
         if self.similar && (request.offer.is_empty() || self.similar_description.is_none()) {
             return Err(Rejection::SimilarNotOffered.into());
+        }
+        let other_name = request.votes.iter().find(|vote| self.may_be.contains(&vote.person));
+        if let Some(other) = other_name.filter(|_| self.decision == Decision::Approve) {
+            return Err(Rejection::MayBeSamePerson(self.person.clone(), other.person.clone()).into());
         }
         if let Some(held) = &mut request.terms {
             held.requirements.clone_from(&self.terms.requirements);

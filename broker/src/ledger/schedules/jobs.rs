@@ -84,7 +84,7 @@ impl Ledger<'_, '_> {
             job.overrun_told = None;
         }
         if slot.state == SlotState::Deferred {
-            job.deferred_by.clone_from(&slot.hindrances.open);
+            job.deferred_by.clone_from(&slot.blockers.open);
         }
         if job.spec.next == was_next { tables::JOBS.put(self.tables, job.key(), &job) } else { self.watch_job(job) }
     }
@@ -106,7 +106,7 @@ impl Ledger<'_, '_> {
     /// a job that never claims would set itself off for ever.
     pub(in crate::ledger) fn run_job_if_approved_meanwhile(&mut self, slot: &Slot) -> Result<(), StoreError> {
         if slot.state == SlotState::Deferred && slot.triggered_by.is_empty() {
-            for id in &slot.hindrances.open {
+            for id in &slot.blockers.open {
                 let request = self.request_numbered(id.number)?;
                 if matches!(request.stage, Stage::Approved { .. }) {
                     self.run_job_deferred_by(&request)?;

@@ -10,7 +10,7 @@ use crate::store::StoreError;
 pub const ANY_SITE: &str = "*";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hindrances {
+pub struct Blockers {
     /// The first request that was refused.
     pub refused: Option<RequestId>,
     /// Requests that were open when last looked at.
@@ -19,7 +19,7 @@ pub struct Hindrances {
     pub rules: Vec<String>,
 }
 
-impl Hindrances {
+impl Blockers {
     fn blame(&mut self, request: &Request) {
         self.rules.extend(request.rules.iter().cloned());
         self.rules.sort();
@@ -38,17 +38,17 @@ impl Ledger<'_, '_> {
             return Ok(());
         };
         let mut slot = tables::SLOTS.require(self.tables, &name)?;
-        if !slot.hindrances.open.contains(&request.id) {
-            slot.hindrances.open.push(request.id);
+        if !slot.blockers.open.contains(&request.id) {
+            slot.blockers.open.push(request.id);
         }
-        self.settle(&mut slot.hindrances)?;
+        self.settle(&mut slot.blockers)?;
         tables::SLOTS.put(self.tables, &name, &slot)
     }
 
     /// How a run ended, given what its runner says and what it asked for.
     pub(in crate::ledger) fn state_of_run(
         &mut self,
-        run: &mut Hindrances,
+        run: &mut Blockers,
         stated: SlotState,
     ) -> Result<SlotState, StoreError> {
         let open = self.settle(run)?;
@@ -64,7 +64,7 @@ impl Ledger<'_, '_> {
     }
 
     /// Takes note of the requests that have ended, and returns the others.
-    fn settle(&mut self, run: &mut Hindrances) -> Result<Vec<Request>, StoreError> {
+    fn settle(&mut self, run: &mut Blockers) -> Result<Vec<Request>, StoreError> {
         let mut open = Vec::new();
         for id in std::mem::take(&mut run.open) {
             // Retention has erased it, and what is not known to have been permitted was not.

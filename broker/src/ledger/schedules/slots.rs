@@ -4,7 +4,7 @@ use countersign_proto::Word;
 use countersign_proto::v1::{Context, Event, EventKind, Overlap, SlotState};
 use serde::{Deserialize, Serialize};
 
-use super::runs::Hindrances;
+use super::runs::Blockers;
 use crate::keys::Sha256;
 use crate::ledger::events::{Companion, event};
 use crate::ledger::tick::Due;
@@ -55,7 +55,8 @@ pub struct Slot {
     pub runner_site: String,
     /// Empty for a scheduled slot.
     pub triggered_by: String,
-    pub hindrances: Hindrances,
+    #[serde(rename = "hindrances")]
+    pub blockers: Blockers,
     credential: Option<Sha256>,
     /// Who is told if it ends badly and its job names nobody.
     pub(super) fallback_targets: Vec<String>,
@@ -75,7 +76,7 @@ impl Slot {
             exit_code: None,
             runner_site: String::new(),
             triggered_by,
-            hindrances: Hindrances::default(),
+            blockers: Blockers::default(),
             credential: None,
             fallback_targets: Vec::new(),
             has_overrun: false,
@@ -104,9 +105,9 @@ impl Slot {
 
 /// Whether an ending that went badly is told to the job's targets.
 #[derive(Clone, Copy, PartialEq)]
-enum Telling {
-    Aloud,
-    Silently,
+enum Notify {
+    Targets,
+    Nobody,
 }
 
 impl Ledger<'_, '_> {
@@ -115,7 +116,7 @@ impl Ledger<'_, '_> {
         match tables::SLOTS.get(self.tables, name)? {
             Some(slot) if slot.is_open() && slot.until <= self.now => {
                 let state = if slot.state == SlotState::Running { SlotState::Unknown } else { SlotState::Missed };
-                self.end_slot(slot, state, String::new(), Telling::Aloud).map(Some)
+                self.end_slot(slot, state, String::new(), Notify::Targets).map(Some)
             }
             slot => Ok(slot),
         }
@@ -125,7 +126,7 @@ impl Ledger<'_, '_> {
     pub(in crate::ledger) fn end_every_slot(&mut self) -> Result<(), StoreError> {
         for name in tables::OPEN_SLOTS.all(self.tables, ())? {
             let slot = tables::SLOTS.require(self.tables, &name)?;
-            self.end_slot(slot, SlotState::Unknown, String::new(), Telling::Silently)?;
+            self.end_slot(slot, SlotState::Unknown, String::new(), Notify::Nobody)?;
         }
         Ok(())
     }
@@ -174,28 +175,28 @@ impl Ledger<'_, '_> {
         mut slot: Slot,
         stated: SlotState,
         actor: String,
-        telling: Telling,
+        notify: Notify,
     ) -> Result<Slot, StoreError> {
         self.unschedule(slot.until, Due::Slot(slot.name.clone()))?;
         tables::OPEN_SLOTS.remove(self.tables, (slot.name.job_key(), slot.name.scheduled))?;
         if let Some(credential) = slot.credential.take() {
             tables::TOKENS.remove(self.tables, credential.0)?;
         }
-        slot.state = self.state_of_run(&mut slot.hindrances, stated)?;
+        slot.state = self.state_of_run(&mut slot.blockers, stated)?;
         slot.until = self.now;
         let fallback_targets = std::mem::take(&mut slot.fallback_targets);
         tables::SLOTS.put(self.tables, &slot.name, &slot)?;
 
         let went_badly = !matches!(slot.state, SlotState::Succeeded | SlotState::Deferred | SlotState::Skipped);
         let targets = match tables::JOBS.get(self.tables, slot.name.job_key())? {
-            _ if !went_badly || telling == Telling::Silently => Vec::new(),
+            _ if !went_badly || notify == Notify::Nobody => Vec::new(),
             Some(job) if !job.spec.notify.is_empty() => job.spec.notify,
             _ => fallback_targets,
         };
         let event = Event {
             actor,
             outcome: slot.state.word(),
-            rules: slot.hindrances.rules.clone(),
+            rules: slot.blockers.rules.clone(),
             targets,
             ..slot.event(EventKind::SlotEnded)
         };
@@ -242,7 +243,7 @@ impl TakeSlot {
         if self.overlap == Overlap::Wait {
             return Ok((false, known));
         }
-        let skipped = ledger.end_slot(free, SlotState::Skipped, ledger.actor(), Telling::Silently)?;
+        let skipped = ledger.end_slot(free, SlotState::Skipped, ledger.actor(), Notify::Nobody)?;
         ledger.note_in_job(&skipped, self.next)?;
         Ok((false, Some(skipped)))
     }
@@ -289,7 +290,7 @@ impl EndSlot {
             None => ledger.new_slot(self.name)?,
         };
         let slot = Slot { exit_code: self.exit_code, ..slot };
-        let ended = ledger.end_slot(slot, self.state, ledger.actor(), Telling::Aloud)?;
+        let ended = ledger.end_slot(slot, self.state, ledger.actor(), Notify::Targets)?;
         ledger.note_in_job(&ended, self.next)?;
         Ok(ended)
     }
@@ -315,10 +316,10 @@ impl MissSlots {
         let count = u32::try_from(missed.len()).unwrap_or(u32::MAX);
         let Some(last) = missed.pop() else { return Ok(0) };
         for slot in missed {
-            ledger.end_slot(slot, SlotState::Missed, ledger.actor(), Telling::Silently)?;
+            ledger.end_slot(slot, SlotState::Missed, ledger.actor(), Notify::Nobody)?;
         }
         let last = Slot { fallback_targets: self.fallback_targets, ..last };
-        let last = ledger.end_slot(last, SlotState::Missed, ledger.actor(), Telling::Aloud)?;
+        let last = ledger.end_slot(last, SlotState::Missed, ledger.actor(), Notify::Targets)?;
         ledger.note_in_job(&last, self.next)?;
         Ok(count)
     }

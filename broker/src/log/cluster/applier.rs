@@ -14,15 +14,15 @@ use super::{ClusterError, Incarnation, LEASE, Membership, READ_AHEAD};
 use crate::keys::Sha256;
 use crate::ledger::{self, Head, LogTime, Millis, Output, Reading, Rejection, WallTime, tables};
 use crate::log::replica::Replica;
-use crate::log::view::Standing;
+use crate::log::view::ClusterStatus;
 use crate::migration;
 use crate::store::{Batch, StoreError};
 
-/// How long a peer's word on the events counts.
-const TESTIMONY_LASTS: Millis = Millis(5000);
+/// How long the last comparison of a peer's events with ours counts.
+const PEER_CHECK_LASTS: Millis = Millis(5000);
 
 /// How long an outvoted broker waits for a peer that it has not heard yet, as after an election.
-const APPEAL_LASTS: Duration = Duration::from_millis(2500);
+const OUTVOTED_GRACE: Duration = Duration::from_millis(2500);
 
 pub struct Delivered {
     pub time: WallTime,
@@ -31,12 +31,12 @@ pub struct Delivered {
 }
 
 /// What became of a part that this broker sent.
-pub struct Echo {
+pub struct Ack {
     pub number: u64,
-    pub fate: Fate,
+    pub outcome: Outcome,
 }
 
-pub enum Fate {
+pub enum Outcome {
     Void,
     /// NATS has no room for it.
     Refused,
@@ -46,32 +46,32 @@ pub enum Fate {
 
 pub struct Applier {
     replica: Replica,
-    echo: Sender<Echo>,
-    notes: Notes,
+    ack: Sender<Ack>,
+    local: LocalState,
 }
 
-/// What this broker makes of the log, beside what every broker stores.
-struct Notes {
+/// What only this broker keeps about the log, in memory.
+struct LocalState {
     me: Incarnation,
     current_until: Instant,
     /// For each peer, whether its events were ours when it last spoke.
-    testimony: HashMap<u64, (bool, LogTime)>,
+    peer_checks: HashMap<u64, (bool, LogTime)>,
     outvoted_since: Option<Instant>,
-    echoes: Vec<Echo>,
+    acks: Vec<Ack>,
     moved: Vec<u64>,
 }
 
 impl Applier {
-    pub fn new(replica: Replica, me: Incarnation, echo: Sender<Echo>) -> Self {
-        let notes = Notes {
+    pub fn new(replica: Replica, me: Incarnation, ack: Sender<Ack>) -> Self {
+        let local = LocalState {
             me,
             current_until: me.began,
-            testimony: HashMap::new(),
+            peer_checks: HashMap::new(),
             outvoted_since: None,
-            echoes: Vec::new(),
+            acks: Vec::new(),
             moved: Vec::new(),
         };
-        Self { replica, echo, notes }
+        Self { replica, ack, local }
     }
 
     pub fn run(mut self, mut deliveries: Receiver<Delivered>) -> Result<(), ClusterError> {
@@ -82,28 +82,28 @@ impl Applier {
             let membership = self.replica.store.commit_through(&mut journal, |tables| {
                 let mut membership = Membership::read(tables)?.ok_or(StoreError::Damaged("state"))?;
                 for delivered in batch.drain(..) {
-                    self.notes.apply(tables, &mut membership, &self.replica, delivered)?;
+                    self.local.apply(tables, &mut membership, &self.replica, delivered)?;
                 }
                 membership.save(tables)?;
                 Ok(membership)
             })?;
             durations.record(start.elapsed().as_secs_f64(), &[]);
-            if self.notes.has_diverged(membership.time) {
+            if self.local.has_diverged(membership.time) {
                 crate::home::mark_diverged(self.replica.store.path());
                 return Err(ClusterError::Diverged);
             }
-            let standing = Standing {
-                current_until: self.notes.current_until,
-                is_steward: membership.steward() == Some(self.notes.me.id),
+            let cluster = ClusterStatus {
+                current_until: self.local.current_until,
+                is_leader: membership.leader() == Some(self.local.me.id),
             };
-            self.replica.show(&std::mem::take(&mut self.notes.moved), Instant::now(), Some(standing))?;
-            self.notes.echoes.drain(..).for_each(|echo| drop(self.echo.send(echo)));
+            self.replica.show(&std::mem::take(&mut self.local.moved), Instant::now(), Some(cluster))?;
+            self.local.acks.drain(..).for_each(|ack| drop(self.ack.send(ack)));
         }
         Ok(self.replica.store.rest(&mut journal)?)
     }
 }
 
-impl Notes {
+impl LocalState {
     fn apply(
         &mut self,
         tables: &mut Batch<'_>,
@@ -142,17 +142,17 @@ impl Notes {
             return Err(StoreError::Unappliable(ClusterError::UnknownKey(*key).to_string()));
         }
         self.moved.extend(transition.moved);
-        let fate = match admission {
-            Admission::Void => Fate::Void,
-            Admission::Unfinished => Fate::Unfinished,
-            Admission::Batch(_) => Fate::Applied(transition.answers, transition.head.cursor()),
+        let outcome = match admission {
+            Admission::Void => Outcome::Void,
+            Admission::Unfinished => Outcome::Unfinished,
+            Admission::Batch(_) => Outcome::Applied(transition.answers, transition.head.cursor()),
         };
         if sender == self.me.id {
             // Whatever was logged before this part was sent lies before it in the stream.
             self.current_until = self.current_until.max(self.me.began + Duration::from_millis(sent_after.0) + LEASE);
-            self.echoes.push(Echo { number, fate });
-        } else if !matches!(fate, Fate::Void) {
-            let agreed = self.testimony.insert(sender, (agrees, membership.time)).is_none_or(|(agreed, _)| agreed);
+            self.acks.push(Ack { number, outcome });
+        } else if !matches!(outcome, Outcome::Void) {
+            let agreed = self.peer_checks.insert(sender, (agrees, membership.time)).is_none_or(|(agreed, _)| agreed);
             if agreed && !agrees {
                 tracing::warn!(
                     event = witness.0,
@@ -166,25 +166,25 @@ impl Notes {
 
     /// Judged when its own part comes back. From the moment it is outvoted, it serves and answers nothing.
     fn has_diverged(&mut self, now: LogTime) -> bool {
-        if self.echoes.is_empty() {
+        if self.acks.is_empty() {
             return false;
         }
         self.outvoted_since = self.is_outvoted(now).then(|| self.outvoted_since.unwrap_or_else(Instant::now));
         let Some(since) = self.outvoted_since else { return false };
         self.current_until = self.me.began;
-        for echo in &mut self.echoes {
-            if let Fate::Applied(answers, _) = &mut echo.fate {
+        for ack in &mut self.acks {
+            if let Outcome::Applied(answers, _) = &mut ack.outcome {
                 answers.clear();
             }
         }
-        since.elapsed() >= APPEAL_LASTS
+        since.elapsed() >= OUTVOTED_GRACE
     }
 
     /// One broker that has gone wrong does not stop two that agree. Of two that differ, both stop.
     fn is_outvoted(&mut self, now: LogTime) -> bool {
-        self.testimony.retain(|_, (_, time)| now < *time + TESTIMONY_LASTS);
-        let against = self.testimony.values().filter(|(agrees, _)| !agrees).count();
-        against > self.testimony.len() - against
+        self.peer_checks.retain(|_, (_, time)| now < *time + PEER_CHECK_LASTS);
+        let against = self.peer_checks.values().filter(|(agrees, _)| !agrees).count();
+        against > self.peer_checks.len() - against
     }
 }
 

@@ -97,7 +97,7 @@ impl Membership {
     }
 
     /// The longest-serving of the brokers that are still heard from.
-    pub(super) fn steward(&self) -> Option<u64> {
+    pub(super) fn leader(&self) -> Option<u64> {
         self.peers.iter().find(|peer| self.time < peer.heard + SILENCE_MAX).map(|peer| peer.id)
     }
 
@@ -166,8 +166,8 @@ mod tests {
     #[test]
     fn an_older_broker_holds_the_version_back_until_it_has_been_gone_a_while() {
         let until = |time| batches(vec![(0, part(1, 1, 0, 0, true)), (time, part(2, 1, time, 0, true))]).1;
-        assert_eq!((until(1000).common_version(), until(1000).steward()), (1, Some(1)));
-        assert_eq!((until(9000).common_version(), until(9000).steward()), (1, Some(2)));
+        assert_eq!((until(1000).common_version(), until(1000).leader()), (1, Some(1)));
+        assert_eq!((until(9000).common_version(), until(9000).leader()), (1, Some(2)));
         assert_eq!(until(200_000).common_version(), 2);
     }
 }

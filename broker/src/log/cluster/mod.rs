@@ -1,18 +1,18 @@
 //! The log as a replicated JetStream stream. Every broker appends its commands, reads the stream in
-//! order and applies it to its own store, so there is no leader and no consensus here.
+//! order and applies it to its own store, so there is no consensus here. One broker, the leader, also does the upkeep.
 //!
-//! `sender` → NATS → `reader` → `applier`. `join` gets a store to start from, and `steward` keeps
+//! `sender` → NATS → `reader` → `applier`. `join` gets a store to start from, and `leader` keeps
 //! snapshots for it.
 
 mod applier;
 mod join;
+mod leader;
 mod membership;
 mod part;
 mod reader;
 mod sender;
 mod snapshot;
 mod space;
-mod steward;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -30,7 +30,7 @@ use self::reader::Reader;
 use self::sender::Sender;
 pub use self::space::NatsSpace;
 use super::Writer;
-use super::view::Standing;
+use super::view::ClusterStatus;
 use crate::keys::KeyId;
 use crate::settings::{self, Settings};
 use crate::store::StoreError;
@@ -43,7 +43,7 @@ const NATS_CALL_MAX: Duration = Duration::from_millis(1500);
 const READ_AHEAD: usize = 256;
 
 /// A failure that trying again may mend.
-type Hiccup = Box<dyn std::error::Error + Send + Sync>;
+type TransientError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
@@ -94,8 +94,8 @@ struct Incarnation {
     began: Instant,
 }
 
-pub(super) fn not_yet_current() -> Standing {
-    Standing { current_until: Instant::now(), is_steward: false }
+pub(super) fn not_yet_current() -> ClusterStatus {
+    ClusterStatus { current_until: Instant::now(), is_leader: false }
 }
 
 impl Link {
@@ -111,16 +111,16 @@ impl Link {
         let me = Incarnation { id: rand::random(), began: Instant::now() };
         let membership = Membership::read(&replica.store.snapshot()?)?.ok_or(ClusterError::Foreign)?;
         let (deliver, deliveries) = tokio::sync::mpsc::channel(READ_AHEAD);
-        let (echo, echoes) = std::sync::mpsc::channel();
+        let (ack, acks) = std::sync::mpsc::channel();
         let is_attached = Arc::new(AtomicBool::new(false));
 
         let reader = Reader::new(self.clone(), &membership, deliver, is_attached.clone());
         let (keys, views) = (replica.keys.clone(), replica.views.subscribe());
         let inbox = self.jetstream.client().new_inbox();
-        let refusals = sender::hear_refusals(self.clone(), inbox.clone(), echo.clone());
+        let refusals = sender::forward_refusals(self.clone(), inbox.clone(), ack.clone());
         let sender =
-            Sender { link: self, me, cluster: membership.cluster, keys, views, echoes, inbox, is_attached, sent: 0 };
-        let mut applying = spawn_blocking(move || Applier::new(replica, me, echo).run(deliveries));
+            Sender { link: self, me, cluster: membership.cluster, keys, views, acks, inbox, is_attached, sent: 0 };
+        let mut applying = spawn_blocking(move || Applier::new(replica, me, ack).run(deliveries));
         let stopping = queue.stopping.clone();
         let sending = spawn_blocking(move || sender.run(&queue));
 
@@ -148,7 +148,7 @@ impl Link {
     }
 
     /// `None` if NATS says that there is none.
-    async fn find_stream(&self, name: String) -> Result<Option<Stream>, Hiccup> {
+    async fn find_stream(&self, name: String) -> Result<Option<Stream>, TransientError> {
         if !self.is_connected() {
             return Err("not connected to NATS".into());
         }
@@ -163,20 +163,20 @@ impl Link {
 }
 
 /// Why one try at something failed.
-enum Setback {
-    Hiccup(Hiccup),
+enum Failure {
+    Transient(TransientError),
     /// A NATS server that has just restarted can say such things for a moment.
-    Doubt(ClusterError),
+    Unconfirmed(ClusterError),
     Fatal(ClusterError),
 }
 
-impl From<Hiccup> for Setback {
-    fn from(hiccup: Hiccup) -> Self {
-        Self::Hiccup(hiccup)
+impl From<TransientError> for Failure {
+    fn from(error: TransientError) -> Self {
+        Self::Transient(error)
     }
 }
 
-impl From<StoreError> for Setback {
+impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         Self::Fatal(error.into())
     }
@@ -184,23 +184,23 @@ impl From<StoreError> for Setback {
 
 /// Decides whether to try again.
 #[derive(Default)]
-struct Patience {
-    doubts: u32,
-    complaint: String,
+struct Retry {
+    unconfirmed: u32,
+    message: String,
 }
 
-impl Patience {
-    async fn bear(&mut self, setback: Setback) -> Result<(), ClusterError> {
-        let (complaint, pause) = match setback {
-            Setback::Hiccup(hiccup) => (hiccup.to_string(), Duration::from_millis(100)),
-            Setback::Doubt(doubt) if self.doubts < 4 => {
-                self.doubts += 1;
-                (doubt.to_string(), Duration::from_secs(1))
+impl Retry {
+    async fn after(&mut self, failure: Failure) -> Result<(), ClusterError> {
+        let (message, pause) = match failure {
+            Failure::Transient(error) => (error.to_string(), Duration::from_millis(100)),
+            Failure::Unconfirmed(error) if self.unconfirmed < 4 => {
+                self.unconfirmed += 1;
+                (error.to_string(), Duration::from_secs(1))
             }
-            Setback::Doubt(error) | Setback::Fatal(error) => return Err(error),
+            Failure::Unconfirmed(error) | Failure::Fatal(error) => return Err(error),
         };
-        if std::mem::replace(&mut self.complaint, complaint) != self.complaint {
-            tracing::warn!("waiting for the cluster's log: {}", self.complaint);
+        if std::mem::replace(&mut self.message, message) != self.message {
+            tracing::warn!("waiting for the cluster's log: {}", self.message);
         }
         tokio::time::sleep(pause).await;
         Ok(())

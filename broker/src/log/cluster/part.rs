@@ -32,7 +32,7 @@ pub struct Part {
 
 impl Part {
     /// Under the newest key that every broker is known to have.
-    pub fn seal(&self, keys: &Keyring, head: &Head, cluster: &str) -> Result<Vec<u8>, super::Hiccup> {
+    pub fn seal(&self, keys: &Keyring, head: &Head, cluster: &str) -> Result<Vec<u8>, super::TransientError> {
         let key = *head.keys.last().ok_or("no key is registered")?;
         let versioned = (FORMAT, ByteBuf::from(rmp_serde::to_vec_named(self)?));
         Ok(rmp_serde::to_vec_named(&keys.seal_with(key, Sealing::Log, cluster.as_bytes(), &versioned)?)?)
@@ -55,7 +55,7 @@ impl Part {
     }
 }
 
-pub fn encode_batch(commands: &[Command]) -> Result<Vec<u8>, super::Hiccup> {
+pub fn encode_batch(commands: &[Command]) -> Result<Vec<u8>, super::TransientError> {
     Ok(rmp_serde::to_vec_named(commands)?)
 }
 

@@ -11,10 +11,10 @@ use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::applier::{Echo, Fate};
+use super::applier::{Ack, Outcome};
 use super::part::{Part, encode_batch};
 use super::space::is_out_of_room;
-use super::{Hiccup, Incarnation, Link, NATS_CALL_MAX};
+use super::{Incarnation, Link, NATS_CALL_MAX, TransientError};
 use crate::keys::Keyring;
 use crate::ledger::{self, Command};
 use crate::log::queue::Queue;
@@ -32,7 +32,7 @@ pub struct Sender {
     pub cluster: String,
     pub keys: Arc<Keyring>,
     pub views: watch::Receiver<Option<Arc<View>>>,
-    pub echoes: Receiver<Echo>,
+    pub acks: Receiver<Ack>,
     /// NATS answers each part here, under the part's number.
     pub inbox: String,
     /// Nothing is added to a stream before the reader has found it to be the right one.
@@ -41,7 +41,7 @@ pub struct Sender {
 }
 
 /// Passes on NATS's word that it has no room for a part. Its other answers prove nothing.
-pub async fn hear_refusals(link: Link, inbox: String, echo: mpsc::Sender<Echo>) {
+pub async fn forward_refusals(link: Link, inbox: String, ack: mpsc::Sender<Ack>) {
     let Ok(mut answers) = link.jetstream.client().subscribe(format!("{inbox}.*")).await else { return };
     while let Some(answer) = answers.next().await {
         if let Ok(Response::<IgnoredAny>::Err { error }) = serde_json::from_slice(&answer.payload)
@@ -49,7 +49,7 @@ pub async fn hear_refusals(link: Link, inbox: String, echo: mpsc::Sender<Echo>) 
             && let Some(number) = answer.subject.rsplit('.').next().and_then(|number| number.parse().ok())
         {
             link.space.note_refusal(error.to_string());
-            let _sender_has_ended = echo.send(Echo { number, fate: Fate::Refused });
+            let _sender_has_ended = ack.send(Ack { number, outcome: Outcome::Refused });
         }
     }
 }
@@ -58,19 +58,19 @@ impl Sender {
     pub fn run(mut self, queue: &Queue) {
         let mut heartbeat = Instant::now();
         loop {
-            let mut batch = queue.gather(Some(heartbeat));
+            let mut batch = queue.next_batch(Some(heartbeat));
             heartbeat = Instant::now() + HEARTBEAT;
-            let mut fate = self.send_batch(&batch.commands, queue);
+            let mut outcome = self.send_batch(&batch.commands, queue);
             // What people sent may fit without the rest.
             let is_full = || LogError::NatsFull(self.link.space.refusal().unwrap_or_default());
-            if matches!(fate, Ok(Fate::Refused)) && batch.shed(is_full) {
-                fate = self.send_batch(&batch.commands, queue);
+            if matches!(outcome, Ok(Outcome::Refused)) && batch.shed(is_full) {
+                outcome = self.send_batch(&batch.commands, queue);
             }
-            match fate {
-                Ok(Fate::Applied(answers, cursor)) => batch.callers.answer(answers, cursor),
+            match outcome {
+                Ok(Outcome::Applied(answers, cursor)) => batch.callers.answer(answers, cursor),
                 // Its callers are told to try again.
-                Ok(Fate::Void | Fate::Unfinished) => heartbeat = Instant::now(),
-                Ok(Fate::Refused) => {}
+                Ok(Outcome::Void | Outcome::Unfinished) => heartbeat = Instant::now(),
+                Ok(Outcome::Refused) => {}
                 Err(end) => return tracing::debug!("sending ends: {end}"),
             }
             if batch.is_last {
@@ -79,20 +79,20 @@ impl Sender {
         }
     }
 
-    fn send_batch(&mut self, commands: &[Command], queue: &Queue) -> Result<Fate, Hiccup> {
+    fn send_batch(&mut self, commands: &[Command], queue: &Queue) -> Result<Outcome, TransientError> {
         let bytes = encode_batch(commands)?;
         let mut chunks = bytes.chunks(PART_BYTES_MAX).zip(0..).peekable();
         while let Some((chunk, index)) = chunks.next() {
             let payload = self.next_part(chunk, index, chunks.peek().is_none())?;
             match self.send(&payload, queue)? {
-                Fate::Unfinished => {}
-                fate => return Ok(fate),
+                Outcome::Unfinished => {}
+                outcome => return Ok(outcome),
             }
         }
-        Ok(Fate::Void)
+        Ok(Outcome::Void)
     }
 
-    fn next_part(&mut self, chunk: &[u8], index: u64, is_last: bool) -> Result<Vec<u8>, Hiccup> {
+    fn next_part(&mut self, chunk: &[u8], index: u64, is_last: bool) -> Result<Vec<u8>, TransientError> {
         let view = self.views.borrow().clone().ok_or("the log has stopped")?;
         self.sent += 1;
         let part = Part {
@@ -110,9 +110,9 @@ impl Sender {
         part.seal(&self.keys, &view.head, &self.cluster)
     }
 
-    fn send(&self, payload: &[u8], queue: &Queue) -> Result<Fate, Hiccup> {
+    fn send(&self, payload: &[u8], queue: &Queue) -> Result<Outcome, TransientError> {
         // Repeats of a large part would keep busy the very brokers that are slow to read it.
-        let patience = RESEND_AFTER.mul_f64(1.0 + 10.0 * payload.len() as f64 / PART_BYTES_MAX as f64);
+        let timeout = RESEND_AFTER.mul_f64(1.0 + 10.0 * payload.len() as f64 / PART_BYTES_MAX as f64);
         loop {
             let can_send = self.is_attached.load(Ordering::Relaxed) && self.link.is_connected();
             if can_send {
@@ -128,10 +128,10 @@ impl Sender {
                     tracing::warn!("cannot append to the cluster's log: {error}");
                 }
             }
-            let resend_at = Instant::now() + if can_send { patience } else { RESEND_AFTER / 20 };
+            let resend_at = Instant::now() + if can_send { timeout } else { RESEND_AFTER / 20 };
             loop {
-                match self.echoes.recv_timeout(resend_at - Instant::now()) {
-                    Ok(echo) if echo.number == self.sent => return Ok(echo.fate),
+                match self.acks.recv_timeout(resend_at - Instant::now()) {
+                    Ok(ack) if ack.number == self.sent => return Ok(ack.outcome),
                     Ok(_of_a_repeat) => {}
                     Err(RecvTimeoutError::Timeout) if !queue.stopping.is_cancelled() => break,
                     Err(end) => return Err(end.into()),

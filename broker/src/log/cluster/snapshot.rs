@@ -13,7 +13,7 @@ use serde_bytes::ByteBuf;
 use tempfile::TempPath;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{ClusterError, Hiccup, Link};
+use super::{ClusterError, Link, TransientError};
 use crate::keys::{Keyring, Sealed, Sealing};
 use crate::log::View;
 use crate::migration;
@@ -42,14 +42,14 @@ impl Link {
         format!("OBJ_{}", self.bucket_name())
     }
 
-    async fn find_bucket(&self) -> Result<Option<ObjectStore>, Hiccup> {
+    async fn find_bucket(&self) -> Result<Option<ObjectStore>, TransientError> {
         if self.find_stream(self.bucket_stream()).await?.is_none() {
             return Ok(None);
         }
         Ok(Some(self.jetstream.get_object_store(self.bucket_name()).await?))
     }
 
-    async fn snapshot_info(&self) -> Result<Option<ObjectInfo>, Hiccup> {
+    async fn snapshot_info(&self) -> Result<Option<ObjectInfo>, TransientError> {
         let Some(bucket) = self.find_bucket().await? else { return Ok(None) };
         match bucket.info(OBJECT).await {
             Err(error) if error.kind() == InfoErrorKind::NotFound => Ok(None),
@@ -58,11 +58,11 @@ impl Link {
     }
 
     /// The log message that the snapshot was taken at, if there is one.
-    pub(super) async fn snapshot_position(&self) -> Result<Option<u64>, Hiccup> {
+    pub(super) async fn snapshot_position(&self) -> Result<Option<u64>, TransientError> {
         Ok(self.snapshot_info().await?.and_then(|info| info.description?.parse().ok()))
     }
 
-    pub(super) async fn list_chunks(&self) -> Result<Inventory, Hiccup> {
+    pub(super) async fn list_chunks(&self) -> Result<Inventory, TransientError> {
         let Some(stream) = self.find_stream(self.bucket_stream()).await? else { return Ok(Inventory::default()) };
         // In this order, so that an upload which ends between the two is not taken to be cut short.
         let (info, prefix) = (self.snapshot_info().await?, format!("$O.{}.C.", self.bucket_name()));
@@ -71,12 +71,12 @@ impl Link {
         Ok(Inventory { position: whole.and_then(|info| info.description?.parse().ok()), strays })
     }
 
-    pub(super) async fn remove_chunks(&self, subject: &str) -> Result<(), Hiccup> {
+    pub(super) async fn remove_chunks(&self, subject: &str) -> Result<(), TransientError> {
         self.jetstream.get_stream_no_info(self.bucket_stream()).await?.purge().filter(subject).await?;
         Ok(())
     }
 
-    pub(super) async fn upload(&self, file: File, position: u64) -> Result<(), Hiccup> {
+    pub(super) async fn upload(&self, file: File, position: u64) -> Result<(), TransientError> {
         let bucket = match self.find_bucket().await? {
             Some(bucket) => bucket,
             None => {
@@ -91,7 +91,7 @@ impl Link {
         Ok(())
     }
 
-    pub(super) async fn download(&self, folder: &Path) -> Result<File, Hiccup> {
+    pub(super) async fn download(&self, folder: &Path) -> Result<File, TransientError> {
         let bucket = self.find_bucket().await?.ok_or("no broker has made a snapshot to join from yet")?;
         let mut object = bucket.get(OBJECT).await?;
         let (mut file, mut buffer) = (tokio::fs::File::from_std(tempfile::tempfile_in(folder)?), vec![0; CHUNK_BYTES]);
@@ -106,7 +106,7 @@ impl Link {
 }
 
 /// Writes `view` to a nameless file in `folder`.
-pub fn write(view: &View, keys: &Keyring, folder: &Path) -> Result<File, Hiccup> {
+pub fn write(view: &View, keys: &Keyring, folder: &Path) -> Result<File, TransientError> {
     let mut file = tempfile::tempfile_in(folder)?;
     let salt: [u8; 16] = rand::random();
     file.write_all(&salt)?;

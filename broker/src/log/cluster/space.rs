@@ -11,7 +11,7 @@ use async_nats::jetstream::context::CreateStreamErrorKind;
 use async_nats::jetstream::stream::Config;
 use countersign_proto::bus::stream_name;
 
-use super::{Hiccup, Link};
+use super::{Link, TransientError};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const MEASURE_EVERY: Duration = Duration::from_mins(1);
@@ -121,10 +121,11 @@ impl Link {
         }
     }
 
-    async fn look_at_space(&self, with_limit: bool) -> Result<(), Hiccup> {
+    async fn look_at_space(&self, with_limit: bool) -> Result<(), TransientError> {
         let read = self.space.known().read.0;
-        let bytes =
-            async |name| Ok::<_, Hiccup>(self.find_stream(name).await?.map_or(0, |it| it.cached_info().state.bytes));
+        let bytes = async |name| {
+            Ok::<_, TransientError>(self.find_stream(name).await?.map_or(0, |it| it.cached_info().state.bytes))
+        };
         let (log, snapshots, events) = tokio::try_join!(
             bytes(self.stream_name()),
             bytes(self.bucket_stream()),
@@ -143,7 +144,7 @@ impl Link {
     }
 
     /// To within a thirty-second. `None` if it is `enough` or more.
-    async fn measure_limit(&self, enough: u64) -> Result<Option<(u64, String)>, Hiccup> {
+    async fn measure_limit(&self, enough: u64) -> Result<Option<(u64, String)>, TransientError> {
         let empty = Config {
             name: format!("countersign-{}-room", self.namespace),
             subjects: vec![format!("countersign.{}.room", self.namespace)],
@@ -157,7 +158,7 @@ impl Link {
             .update_stream(Config { max_bytes: bytes.try_into()?, ..empty.clone() })
             .await
         {
-            Ok(_) => Ok::<_, Hiccup>(None),
+            Ok(_) => Ok::<_, TransientError>(None),
             Err(error) => match error.kind() {
                 CreateStreamErrorKind::JetStream(answer) if is_out_of_room(&answer) => Ok(Some(answer.to_string())),
                 _ => Err(error.into()),
@@ -170,7 +171,7 @@ impl Link {
                 let middle = fits.midpoint(too_much);
                 *(if refusal_of(middle).await?.is_none() { &mut fits } else { &mut too_much }) = middle;
             }
-            Ok::<_, Hiccup>(Some((fits, error)))
+            Ok::<_, TransientError>(Some((fits, error)))
         };
         let limit = searching.await;
         refusal_of(1).await?;

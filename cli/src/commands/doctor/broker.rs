@@ -12,7 +12,7 @@ use super::files::Local;
 use crate::Global;
 use crate::output::text;
 
-const BUS_PATIENCE: Duration = Duration::from_secs(5);
+const BUS_TIMEOUT: Duration = Duration::from_secs(5);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A caller that may see the whole broker, and what it saw.
@@ -126,7 +126,7 @@ pub async fn check_nats(local: Option<&Local>, reader: Option<&Reader>, report: 
         }
     }
     match publisher {
-        Some(reader) if timeout(BUS_PATIENCE, caught_up(reader)).await.is_ok() => {
+        Some(reader) if timeout(BUS_TIMEOUT, caught_up(reader)).await.is_ok() => {
             report.ok("nats", "the broker's events are getting there");
         }
         Some(reader) => report.fail("nats", format_args!("{} events wait in the store", reader.status.bus_lag()), fix),
@@ -139,7 +139,7 @@ pub async fn check_nats(local: Option<&Local>, reader: Option<&Reader>, report: 
 /// Answers the server's version. The URL may hold a password, so no message has it.
 async fn reach(nats: &NatsSettings) -> Result<String, String> {
     let client = nats.connect("countersign doctor").await.map_err(|error| error.to_string())?;
-    if !timeout(BUS_PATIENCE, client.flush()).await.is_ok_and(|flushed| flushed.is_ok()) {
+    if !timeout(BUS_TIMEOUT, client.flush()).await.is_ok_and(|flushed| flushed.is_ok()) {
         return Err("the server cannot be reached, or does not take these credentials".into());
     }
     let server = client.server_info();

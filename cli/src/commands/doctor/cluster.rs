@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::Report;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const PRODUCTION: &str = "for production, run three servers of NATS 2.10 or later with `sync_interval: always`";
 
 /// Says nothing where there is no cluster.
@@ -24,7 +24,7 @@ pub async fn check(settings: &Settings, report: &mut Report) {
         let log = jetstream::new(client.clone()).get_stream(format!("countersign-{}-log", settings.namespace)).await;
         Some((client.server_info().version, log.ok()?.cached_info().clone()))
     };
-    let Some((version, log)) = timeout(PATIENCE, look).await.ok().flatten() else {
+    let Some((version, log)) = timeout(TIMEOUT, look).await.ok().flatten() else {
         if settings.cluster.enabled {
             report.fail("cluster", "its log cannot be read from NATS", "check [nats], and read the brokers' logs");
         }

@@ -9,12 +9,12 @@ use countersign_tests::{Broker, Calls, Run, eventually, repository};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-pub struct Desk {
+pub struct Workstation {
     pub broker: Broker,
     pub home: PathBuf,
 }
 
-impl Desk {
+impl Workstation {
     pub async fn new(policy: &str) -> Self {
         let broker = Broker::start(&format!("preset = 'coding'\n{policy}")).await;
         let home = broker.workspace().canonicalize().unwrap();
@@ -53,25 +53,29 @@ fn cases() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
 
 #[tokio::test]
 async fn the_sdk_and_check_see_what_is_on_the_disk() {
-    let (desk, mut wrong) = (Desk::new("").await, Vec::new());
+    let (station, mut wrong) = (Workstation::new("").await, Vec::new());
     for (verdict, tool, args) in cases() {
-        let is_permitted = desk.broker.agent().gate(Ask::new(desk.action(tool, &args))).await.is_ok();
+        let is_permitted = station.broker.agent().gate(Ask::new(station.action(tool, &args))).await.is_ok();
         wrong.extend((is_permitted != (verdict == "allow")).then(|| format!("{verdict} {args}")));
     }
     assert_eq!(wrong, [""; 0]);
 
     let line = |(_, tool, args)| {
-        json!({ "tool": tool, "args": args, "cwd": desk.home.join("shop"), "home": desk.home }).to_string()
+        json!({ "tool": tool, "args": args, "cwd": station.home.join("shop"), "home": station.home }).to_string()
     };
-    let checked =
-        desk.broker.admin_cli(&["check", "--batch"]).fed(Vec::from_iter(cases().map(line)).join("\n")).finish().await;
+    let checked = station
+        .broker
+        .admin_cli(&["check", "--batch"])
+        .fed(Vec::from_iter(cases().map(line)).join("\n"))
+        .finish()
+        .await;
     let verdicts = checked.stdout.lines().map(|line| line.parse::<Value>().unwrap()["verdict"].take());
     assert_eq!(Vec::from_iter(verdicts), Vec::from_iter(cases().map(|(verdict, ..)| verdict)));
 }
 
 #[tokio::test]
 async fn no_labelled_command_passes_because_the_disk_was_seen() {
-    let desk = Desk::new("").await;
+    let station = Workstation::new("").await;
     let read = |name| std::fs::read_to_string(repository().join("policy/tests/policy/cases").join(name)).unwrap();
     let held = |name| -> Vec<String> {
         let held = |line: &str| Some(line.strip_prefix("gate ").or(line.strip_prefix("block "))?.replace('⏎', "\n"));
@@ -82,10 +86,10 @@ async fn no_labelled_command_passes_because_the_disk_was_seen() {
         corpus.iter().filter(|case| case["expect"] != "allow").map(|case| case["command"].as_str().unwrap().to_owned());
     let cautious = [held("cautious.txt"), held("kinds.txt"), corpus.collect()].concat();
     for (policy, commands) in [("preset = 'coding'", held("coding.txt")), ("", cautious)] {
-        desk.broker.apply_policy(policy).await;
-        let line = |command| json!({ "tool": "shell", "args": { "command": command }, "cwd": desk.home.join("shop"), "home": desk.home });
+        station.broker.apply_policy(policy).await;
+        let line = |command| json!({ "tool": "shell", "args": { "command": command }, "cwd": station.home.join("shop"), "home": station.home });
         let lines = Vec::from_iter(commands.iter().map(|command| line(command).to_string())).join("\n");
-        let checked = desk.broker.admin_cli(&["check", "--batch"]).fed(lines).finish().await;
+        let checked = station.broker.admin_cli(&["check", "--batch"]).fed(lines).finish().await;
         assert_eq!(checked.stdout.lines().count(), commands.len());
         let passed =
             commands.iter().zip(checked.stdout.lines()).filter(|(_, answer)| answer.contains(r#""verdict":"allow""#));
@@ -95,17 +99,20 @@ async fn no_labelled_command_passes_because_the_disk_was_seen() {
 
 #[tokio::test]
 async fn only_the_conversation_that_made_a_file_removes_it_unasked() {
-    let desk = Desk::new("").await;
-    assert_eq!(desk.ask("early", desk.shell("mkdir trial && touch trial/a.db try.py")).await.state(), State::Allowed);
+    let station = Workstation::new("").await;
+    assert_eq!(
+        station.ask("early", station.shell("mkdir trial && touch trial/a.db try.py")).await.state(),
+        State::Allowed
+    );
     // A look allows for the time that its call took, so a file from the conversation's first moment may count as older.
     let made_and_removable = async || {
-        let _none_yet = std::fs::remove_dir_all(desk.home.join("shop/trial"));
-        let _none_yet = std::fs::remove_file(desk.home.join("shop/try.py"));
-        std::fs::create_dir(desk.home.join("shop/trial")).unwrap();
+        let _none_yet = std::fs::remove_dir_all(station.home.join("shop/trial"));
+        let _none_yet = std::fs::remove_file(station.home.join("shop/try.py"));
+        std::fs::create_dir(station.home.join("shop/trial")).unwrap();
         for name in ["shop/trial/a.db", "shop/try.py"] {
-            std::fs::write(desk.home.join(name), "x").unwrap();
+            std::fs::write(station.home.join(name), "x").unwrap();
         }
-        (desk.ask("early", desk.shell("rm try.py && rm -r trial")).await.state() == State::Allowed).then_some(())
+        (station.ask("early", station.shell("rm try.py && rm -r trial")).await.state() == State::Allowed).then_some(())
     };
     eventually("its own files to be removable", made_and_removable).await;
     for (session, command, state) in [
@@ -113,26 +120,26 @@ async fn only_the_conversation_that_made_a_file_removes_it_unasked() {
         ("late", "rm try.py", State::Pending),
         ("", "rm try.py", State::Pending),
     ] {
-        assert_eq!(desk.ask(session, desk.shell(command)).await.state(), state, "{command} in {session:?}");
+        assert_eq!(station.ask(session, station.shell(command)).await.state(), state, "{command} in {session:?}");
     }
-    std::fs::rename(desk.home.join("shop/shop.db"), desk.home.join("shop/trial/shop.db")).unwrap();
-    assert_eq!(desk.ask("early", desk.shell("rm -r trial")).await.state(), State::Pending);
+    std::fs::rename(station.home.join("shop/shop.db"), station.home.join("shop/trial/shop.db")).unwrap();
+    assert_eq!(station.ask("early", station.shell("rm -r trial")).await.state(), State::Pending);
 }
 
 #[tokio::test]
 async fn a_question_about_the_disk_records_nothing_and_a_look_that_gives_up_holds() {
-    let desk = Desk::new("").await;
-    let (agent, action) = (desk.broker.agent(), desk.shell("cat src/saved.rs"));
+    let station = Workstation::new("").await;
+    let (agent, action) = (station.broker.agent(), station.shell("cat src/saved.rs"));
     let submit = async |observations: Vec<v1::Observation>| {
         let observing = |submit: &mut v1::SubmitRequest| {
             submit.action = Some(v1::Action { observes: true, observations, ..action.to_wire() });
         };
         agent.try_submit(&action, observing).await.unwrap()
     };
-    let before = desk.broker.admin().events().await.len();
+    let before = station.broker.admin().events().await.len();
     let mut answer = submit(Vec::new()).await;
     assert!(!answer.permitted && answer.request.is_none() && !answer.looks.is_empty());
-    assert_eq!(desk.broker.admin().events().await.len(), before);
+    assert_eq!(station.broker.admin().events().await.len(), before);
 
     let mut given_up = Vec::new();
     while !answer.looks.is_empty() {
@@ -142,18 +149,18 @@ async fn a_question_about_the_disk_records_nothing_and_a_look_that_gives_up_hold
         answer = submit(given_up.clone()).await;
     }
     assert_eq!(answer.request.unwrap().state(), State::Pending);
-    assert_eq!(desk.ask("", desk.shell("cat notes").unobserved()).await.state(), State::Allowed);
+    assert_eq!(station.ask("", station.shell("cat notes").unobserved()).await.state(), State::Allowed);
 }
 
 #[tokio::test]
 async fn the_disk_is_looked_at_again_for_the_claim() {
-    let desk = Desk::new("[[rule]]\nname = 'keys'\nread = '**/*.key'\nverdict = 'deny'").await;
-    let action = desk.shell("grep -r x docs; ./report.sh");
-    let id = desk.ask("talk", action.clone()).await.id;
-    desk.broker.admin().approve(&id, Scope::Once).await;
-    std::fs::write(desk.home.join("shop/docs/site.key"), "x").unwrap();
+    let station = Workstation::new("[[rule]]\nname = 'keys'\nread = '**/*.key'\nverdict = 'deny'").await;
+    let action = station.shell("grep -r x docs; ./report.sh");
+    let id = station.ask("talk", action.clone()).await.id;
+    station.broker.admin().approve(&id, Scope::Once).await;
+    std::fs::write(station.home.join("shop/docs/site.key"), "x").unwrap();
     assert_eq!(
-        desk.broker.agent().claim(&id, &action).await.unwrap_err().kind(),
+        station.broker.agent().claim(&id, &action).await.unwrap_err().kind(),
         RefusalKind::Refused(v1::Cause::Rule)
     );
 }

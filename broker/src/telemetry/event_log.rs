@@ -3,7 +3,7 @@
 use countersign_proto::Word;
 use countersign_proto::v1::{Basis, Event, EventKind};
 
-pub(super) fn tell(event: &Event) {
+pub(super) fn log_event(event: &Event) {
     if event.basis() == Basis::Rule {
         return tracing::debug!(agent = event.agent, tool = event.tool, "allowed");
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use countersign_proto::bus::stream_name;
 use tokio::time::Instant;
 
-use super::{Hiccup, Link, Membership, snapshot};
+use super::{Link, Membership, TransientError, snapshot};
 use crate::keys::Keyring;
 use crate::ledger::{Origin, RaiseVersion};
 use crate::log::{Log, View};
@@ -25,22 +25,22 @@ type Strays = HashMap<(String, usize), Instant>;
 
 impl Link {
     /// `folder` is for scratch files.
-    pub async fn look_after(self, log: Log, keys: Arc<Keyring>, folder: PathBuf) {
+    pub async fn maintain(self, log: Log, keys: Arc<Keyring>, folder: PathBuf) {
         let mut strays = Strays::new();
         loop {
-            let Err(hiccup) = self.look_after_until_hiccup(&log, &keys, &folder, &mut strays).await;
-            tracing::warn!("the cluster's snapshot has to wait: {hiccup}");
+            let Err(error) = self.maintain_until_error(&log, &keys, &folder, &mut strays).await;
+            tracing::warn!("the cluster's snapshot has to wait: {error}");
             tokio::time::sleep(INTERVAL).await;
         }
     }
 
-    async fn look_after_until_hiccup(
+    async fn maintain_until_error(
         &self,
         log: &Log,
         keys: &Arc<Keyring>,
         folder: &Path,
         strays: &mut Strays,
-    ) -> Result<Infallible, Hiccup> {
+    ) -> Result<Infallible, TransientError> {
         loop {
             // First, since a NATS that is full lets no broker be current.
             let last = self.tidy(strays).await?;
@@ -67,7 +67,7 @@ impl Link {
         position: u64,
         keys: Arc<Keyring>,
         folder: PathBuf,
-    ) -> Result<(), Hiccup> {
+    ) -> Result<(), TransientError> {
         let file = tokio::task::spawn_blocking(move || snapshot::write(&view, &keys, &folder)).await??;
         let (bytes, limit) = (file.metadata()?.len(), self.space.limit());
         if self.space.used().total().saturating_add(bytes) > limit - limit / 16 {
@@ -82,7 +82,7 @@ impl Link {
     }
 
     /// Removes from NATS what nobody needs, and answers the position of the snapshot if that is whole.
-    async fn tidy(&self, strays: &mut Strays) -> Result<Option<u64>, Hiccup> {
+    async fn tidy(&self, strays: &mut Strays) -> Result<Option<u64>, TransientError> {
         let inventory = self.list_chunks().await?;
         let since = |stray: (String, usize)| (stray.clone(), strays.get(&stray).copied().unwrap_or_else(Instant::now));
         *strays = inventory.strays.into_iter().map(since).collect();
@@ -103,7 +103,7 @@ impl Link {
         Ok(inventory.position)
     }
 
-    async fn trim(&self, before: Option<u64>) -> Result<(), Hiccup> {
+    async fn trim(&self, before: Option<u64>) -> Result<(), TransientError> {
         if let Some(before) = before.filter(|before| *before > 1) {
             self.jetstream.get_stream_no_info(self.stream_name()).await?.purge().sequence(before).await?;
         }
