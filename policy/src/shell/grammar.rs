@@ -1,39 +1,47 @@
-//! Builds commands from tokens, with `rable`'s grammar. Each word is handed over as a numbered placeholder.
+//! A recursive-descent parser from tokens to commands, for a subset of bash's grammar:
+//!
+//! ```text
+//! list     = jobs { (";" | newline) jobs } [";"]
+//! jobs     = and_or { "&" and_or } ["&"]
+//! and_or   = pipeline { ("&&" | "||") pipeline }
+//! pipeline = ["!"] ["time" ["-p"]] ["!"] command { ("|" | "|&") command }
+//! command  = simple | function | compound { redirect }
+//! compound = "(" list ")" | "{" list "}" | "[[" words "]]" | if | while | until | for | case
+//! ```
+//!
+//! Everything else is `NotUnderstood`, including `select`, `coproc`, `(( ))` and `for` without `in`.
+//! Grants are keyed on the tree, so a change to how lists nest makes existing grants ask again.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
-use rable::{ListOperator, Node, NodeKind};
-
-use super::lex::{NESTING_MAX, NotUnderstood, Token};
-use super::syntax::{Command, Joint, Redirect, Word};
-use crate::stack;
+use super::lex::{NotUnderstood, Token};
+use super::syntax::{Command, Connector, Redirect, Word, is_name};
 
 const KEYWORDS: [&str; 22] = [
     "if", "then", "elif", "else", "fi", "for", "in", "while", "until", "do", "done", "case", "esac", "function",
     "select", "coproc", "time", "{", "}", "!", "[[", "]]",
 ];
-/// `rable` recurses once for each operator or keyword. This many fit any stack, and the maximum fits a large one.
-const STRUCTURE_SHALLOW: usize = 24;
-const STRUCTURE_MAX: usize = 20_000;
+const LIST_ENDS: [&str; 13] = ["\n", ")", "}", "then", "elif", "else", "fi", "do", "done", "esac", ";;", ";&", ";;&"];
+/// Limits both the parser's recursion and the depth of its tree, which is dropped and serialised recursively.
+const DEPTH_MAX: usize = 32;
+const OPERATORS_AND_KEYWORDS_MAX: usize = 20_000;
 
-pub(super) fn parse(tokens: &[Token]) -> Result<Command, NotUnderstood> {
-    if let Some(words) = tokens.iter().map(ordinary_word).collect::<Option<Vec<_>>>() {
-        return Ok(Command::Simple { words: words.into_iter().cloned().collect(), redirects: Vec::new() });
+type Parsed<T> = Result<T, NotUnderstood>;
+type Sequence = Vec<(Connector, Command)>;
+
+pub(super) fn parse(tokens: &[Token]) -> Parsed<Command> {
+    if tokens.is_empty() {
+        return Ok(Command::Simple { words: Vec::new(), redirects: Vec::new() });
     }
-    let (outline, structure) = outline(tokens)?;
-    let tree = stack::guarded(structure > STRUCTURE_SHALLOW, || {
-        let nodes = rable::parse(&outline, false).map_err(|_| NotUnderstood)?;
-        let commands = nodes.iter().map(|node| Ok((Joint::Then, Builder { tokens, depth: 0 }.command(node)?)));
-        commands.collect::<Result<Vec<_>, _>>().map(list)
-    });
-    tree.unwrap_or(Err(NotUnderstood))
+    require(tokens.iter().filter_map(symbol).count() <= OPERATORS_AND_KEYWORDS_MAX)?;
+    let script = Parser { rest: tokens, depth: 0 }.script()?;
+    require(script.depth() <= DEPTH_MAX)?;
+    Ok(script)
 }
 
-/// The simple commands among tokens that do not parse. A shell runs the lines before a syntax error, so what can be
-/// recognised must still meet the floor and the deny rules.
+/// Recovers the simple commands from tokens that do not parse. A shell runs the lines before a syntax error, so they
+/// must still be checked against the floor and the deny rules.
 pub(super) fn salvage(tokens: &[Token]) -> Command {
-    let is_redirect = |operator: &str| operator.contains(['<', '>']);
     let separates = |token: &Token| matches!(token, Token::Operator(operator, _) if !is_redirect(operator));
     let commands = tokens.split(separates).map(|mut piece| {
         while let [Token::Word(word), rest @ ..] = piece
@@ -52,212 +60,442 @@ pub(super) fn salvage(tokens: &[Token]) -> Command {
                 (Token::Descriptor(_), _) => {}
             }
         }
-        (Joint::Then, Command::Simple { words, redirects })
+        (Connector::Then, Command::Simple { words, redirects })
     });
     Command::List(commands.collect())
 }
 
-fn keyword(word: &Word) -> Option<&'static str> {
-    let text = (!word.quoted && word.assigns.is_none() && word.span.len() < 64).then(|| word.plain())??;
-    KEYWORDS.into_iter().find(|keyword| *keyword == text)
+struct Parser<'a> {
+    rest: &'a [Token],
+    depth: usize,
 }
 
-fn ordinary_word(token: &Token) -> Option<&Word> {
-    match token {
-        Token::Word(word) if keyword(word).is_none() => Some(word),
-        _ => None,
+impl<'a> Parser<'a> {
+    /// The next token, if it is an operator or is spelled like a keyword.
+    fn peek(&self) -> Option<&'static str> {
+        self.rest.first().and_then(symbol)
+    }
+
+    fn next(&mut self) -> Parsed<&'a Token> {
+        self.rest.split_off_first().ok_or(NotUnderstood)
+    }
+
+    fn eat(&mut self, symbol: &str) -> bool {
+        self.peek() == Some(symbol) && self.next().is_ok()
+    }
+
+    fn expect(&mut self, symbol: &str) -> Parsed<()> {
+        require(self.eat(symbol))
+    }
+
+    fn skip_newlines(&mut self) {
+        while self.eat("\n") {}
+    }
+
+    fn at_word(&self) -> bool {
+        matches!(self.rest, [Token::Word(_), ..])
+    }
+
+    fn at_list_end(&self) -> bool {
+        self.rest.is_empty() || self.peek().is_some_and(|symbol| LIST_ENDS.contains(&symbol))
+    }
+
+    fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<Command>) -> Parsed<Command> {
+        require(self.depth < DEPTH_MAX)?;
+        self.depth += 1;
+        let command = parse(self);
+        self.depth -= 1;
+        command
+    }
+
+    fn script(&mut self) -> Parsed<Command> {
+        let mut lines = Vec::new();
+        self.skip_newlines();
+        while !self.rest.is_empty() {
+            lines.push((Connector::Then, self.line()?));
+            require(self.rest.is_empty() || self.eat("\n"))?;
+            self.skip_newlines();
+        }
+        Ok(collapse(lines))
+    }
+
+    /// A list at the top level, which a newline ends.
+    fn line(&mut self) -> Parsed<Command> {
+        let mut commands = self.jobs(false)?;
+        while self.eat(";") && !self.at_list_end() {
+            commands.push((Connector::Then, collapse(self.jobs(true)?)));
+        }
+        Ok(collapse(commands))
+    }
+
+    /// A list inside a compound command. It may span lines, and may not be empty.
+    fn list(&mut self) -> Parsed<Command> {
+        self.skip_newlines();
+        let mut commands = self.jobs(true)?;
+        while self.eat(";") || self.eat("\n") {
+            self.skip_newlines();
+            if self.at_list_end() {
+                break;
+            }
+            commands.push((Connector::Then, collapse(self.jobs(true)?)));
+        }
+        Ok(collapse(commands))
+    }
+
+    fn list_until(&mut self, end: &str) -> Parsed<Command> {
+        let list = self.list()?;
+        self.expect(end)?;
+        Ok(list)
+    }
+
+    fn jobs(&mut self, spans_lines: bool) -> Parsed<Sequence> {
+        let mut jobs = Vec::new();
+        loop {
+            let chain = self.and_or()?;
+            if !self.eat("&") {
+                if jobs.is_empty() {
+                    return Ok(chain);
+                }
+                jobs.push((Connector::Then, collapse(chain)));
+                return Ok(jobs);
+            }
+            jobs.push((Connector::Then, Command::Background(Box::new(collapse(chain)))));
+            if spans_lines {
+                self.skip_newlines();
+            }
+            if self.at_list_end() {
+                return Ok(jobs);
+            }
+        }
+    }
+
+    fn and_or(&mut self) -> Parsed<Sequence> {
+        let mut chain = vec![(Connector::Then, self.pipeline()?)];
+        loop {
+            let connector = match self.peek() {
+                Some("&&") => Connector::And,
+                Some("||") => Connector::Or,
+                _ => return Ok(chain),
+            };
+            self.next()?;
+            self.skip_newlines();
+            chain.push((connector, self.pipeline()?));
+        }
+    }
+
+    fn pipeline(&mut self) -> Parsed<Command> {
+        let mut negated = self.eat("!");
+        if self.eat("time")
+            && let [Token::Word(option), rest @ ..] = self.rest
+            && bare(option).as_deref() == Some("-p")
+        {
+            self.rest = rest;
+        }
+        negated ^= self.eat("!");
+        // `time` is an ordinary program after a `|`, but here it would be the keyword again.
+        require(self.peek() != Some("time"))?;
+        let mut commands = vec![self.command()?];
+        while self.eat("|") || self.eat("|&") {
+            self.skip_newlines();
+            commands.push(self.command()?);
+        }
+        let pipeline = if commands.len() == 1 { commands.remove(0) } else { Command::Pipeline(commands) };
+        Ok(if negated { Command::Not(Box::new(pipeline)) } else { pipeline })
+    }
+
+    fn command(&mut self) -> Parsed<Command> {
+        match (self.peek(), self.rest) {
+            (Some("function"), _) | (None, [Token::Word(_), Token::Operator("(", _), ..]) => self.function(),
+            (Some(symbol), _) if symbol != "time" && !is_redirect(symbol) => self.compound(),
+            _ => self.simple(),
+        }
+    }
+
+    fn simple(&mut self) -> Parsed<Command> {
+        let (mut words, mut redirects) = (Vec::new(), Vec::new());
+        loop {
+            let more = self.redirects()?;
+            let redirects_both = more.iter().any(|redirect| redirect.operator.starts_with('&'));
+            redirects.extend(more);
+            if !self.at_word() {
+                break;
+            }
+            // To a POSIX shell, `a &>f b` is two commands.
+            require(!redirects_both)?;
+            words.push(self.word()?);
+        }
+        require(!words.is_empty() || !redirects.is_empty())?;
+        if self.peek() == Some("|&") {
+            redirects.push(Redirect { descriptor: Some(2), operator: ">&".to_owned(), target: Word::literal("1") });
+        }
+        Ok(Command::Simple { words, redirects })
+    }
+
+    fn function(&mut self) -> Parsed<Command> {
+        let has_keyword = self.eat("function");
+        let name = self.name()?;
+        match self.rest {
+            [Token::Operator("(", _), Token::Operator(")", _), rest @ ..] => self.rest = rest,
+            _ => require(has_keyword)?,
+        }
+        self.skip_newlines();
+        Ok(Command::Function { name, body: Arc::new(self.compound()?) })
+    }
+
+    fn compound(&mut self) -> Parsed<Command> {
+        let command = self.nested(|parser| match symbol(parser.next()?) {
+            Some("(") => parser.subshell(),
+            Some("{") => parser.list_until("}"),
+            Some("[[") => parser.test(),
+            Some("if") => parser.if_clause(),
+            Some("while") => parser.while_loop(false),
+            Some("until") => parser.while_loop(true),
+            Some("for") => parser.for_loop(),
+            Some("case") => parser.case(),
+            _ => Err(NotUnderstood),
+        })?;
+        let redirects = self.redirects()?;
+        // `|&` is supported only after a simple command.
+        require(self.peek() != Some("|&"))?;
+        if redirects.is_empty() {
+            return Ok(command);
+        }
+        // Bash recognises no keyword after a redirection, so `{ (a) >f }` is never closed.
+        require(!self.at_word())?;
+        Ok(Command::Redirected(Box::new(command), redirects))
+    }
+
+    fn subshell(&mut self) -> Parsed<Command> {
+        // `((` starts arithmetic, which can run code hidden in a variable.
+        require(!matches!(self.rest, [Token::Operator("(", true), ..]))?;
+        Ok(Command::Subshell(Box::new(self.list_until(")")?)))
+    }
+
+    /// Collects the words of `[[ ]]`, without parsing them as an expression.
+    fn test(&mut self) -> Parsed<Command> {
+        let mut words = Vec::new();
+        while !self.eat("]]") {
+            words.push(match self.next()? {
+                Token::Word(word) => word.clone(),
+                Token::Operator(operator @ ("&&" | "||" | "|" | "(" | ")"), _) => Word::literal(operator),
+                _ => return Err(NotUnderstood),
+            });
+        }
+        Ok(Command::Test(words))
+    }
+
+    fn if_clause(&mut self) -> Parsed<Command> {
+        let condition = Box::new(self.list_until("then")?);
+        let then = Box::new(self.list()?);
+        let otherwise = match symbol(self.next()?) {
+            Some("elif") => self.nested(Self::if_clause)?,
+            Some("else") => self.list_until("fi")?,
+            Some("fi") => Command::List(Vec::new()),
+            _ => return Err(NotUnderstood),
+        };
+        Ok(Command::If { condition, then, otherwise: Box::new(otherwise) })
+    }
+
+    fn while_loop(&mut self, negated: bool) -> Parsed<Command> {
+        let condition = Box::new(self.list_until("do")?);
+        let condition = if negated { Box::new(Command::Not(condition)) } else { condition };
+        Ok(Command::Loop { condition, body: Box::new(self.list_until("done")?) })
+    }
+
+    fn for_loop(&mut self) -> Parsed<Command> {
+        let variable = self.name()?;
+        require(is_name(&variable))?;
+        self.skip_newlines();
+        self.expect("in")?;
+        let mut words = Vec::new();
+        while !self.eat(";") && !self.eat("\n") {
+            words.push(self.word()?);
+        }
+        self.skip_newlines();
+        let body = match symbol(self.next()?) {
+            Some("do") => self.list_until("done")?,
+            Some("{") => self.list_until("}")?,
+            _ => return Err(NotUnderstood),
+        };
+        Ok(Command::For { variable, words, body: Box::new(body) })
+    }
+
+    fn case(&mut self) -> Parsed<Command> {
+        let (mut words, mut arms) = (vec![self.word()?], Vec::new());
+        self.skip_newlines();
+        self.expect("in")?;
+        self.skip_newlines();
+        while !self.eat("esac") {
+            self.eat("(");
+            words.push(self.word()?);
+            while self.eat("|") {
+                words.push(self.word()?);
+            }
+            self.expect(")")?;
+            self.skip_newlines();
+            if !self.at_list_end() {
+                arms.push(self.list()?);
+            }
+            require(self.eat(";;") || self.eat(";&") || self.eat(";;&") || self.peek() == Some("esac"))?;
+            self.skip_newlines();
+        }
+        Ok(Command::Case { words, arms })
+    }
+
+    fn redirects(&mut self) -> Parsed<Vec<Redirect>> {
+        let mut redirects = Vec::new();
+        loop {
+            let (descriptor, operator, rest) = match self.rest {
+                [Token::Descriptor(number), Token::Operator(operator, _), rest @ ..] => {
+                    (Some(*number), *operator, rest)
+                }
+                [Token::Operator(operator, _), rest @ ..] if is_redirect(operator) => (None, *operator, rest),
+                _ => return Ok(redirects),
+            };
+            self.rest = rest;
+            let target = match rest {
+                // In `2>&1>file`, the lexer takes the `1` for the descriptor of the second redirection.
+                [Token::Descriptor(1), ..] if operator.ends_with('&') => self.next().map(|_| Word::literal("1"))?,
+                _ => self.word()?,
+            };
+            redirects.push(Redirect { descriptor, operator: operator.to_owned(), target });
+        }
+    }
+
+    /// A word in a position where keywords are plain text, as in `echo done`.
+    fn word(&mut self) -> Parsed<Word> {
+        let Token::Word(word) = self.next()? else { return Err(NotUnderstood) };
+        Ok(keyword(word).map_or_else(|| word.clone(), |text| Word { span: word.span.clone(), ..Word::literal(text) }))
+    }
+
+    /// The name of a function or a loop variable. Bash refuses a quoted one only when it gets there, and then carries
+    /// on, so after `"rm"() { :; }` the name `rm` is still the program.
+    fn name(&mut self) -> Parsed<String> {
+        bare(&self.word()?).ok_or(NotUnderstood)
     }
 }
 
-/// The text for `rable`, and how many operators and keywords it has.
-fn outline(tokens: &[Token]) -> Result<(String, usize), NotUnderstood> {
-    let mut text = String::new();
-    let (mut structure, mut starts_command, mut after_function) = (0, true, false);
-    let mut rest = tokens.iter().enumerate().peekable();
-    while let Some((index, token)) = rest.next() {
-        let word = match token {
-            Token::Word(word) => keyword(word),
-            _ => None,
-        };
-        let _ = match (token, word) {
-            (_, Some("[[")) if starts_command => {
-                let is_end = |token: &Token| matches!(token, Token::Word(word) if keyword(word) == Some("]]"));
-                let is_foreign = |token: &Token| matches!(token, Token::Operator(operator, _) if !["&&", "||", "|", "(", ")"].contains(operator));
-                let (end, last) = rest.find(|(_, token)| is_end(token) || is_foreign(token)).ok_or(NotUnderstood)?;
-                if !is_end(last) {
-                    return Err(NotUnderstood);
-                }
-                write!(text, "[[ w{index}_{end} ]] ")
-            }
-            (_, Some("time")) if starts_command => {
-                rest.next_if(|(_, next)| ordinary_word(next).and_then(Word::plain).as_deref() == Some("-p"));
-                write!(text, "time ")
-            }
-            (_, Some(keyword)) => write!(text, "{keyword} "),
-            (Token::Word(_), None) => write!(text, "w{index} "),
-            (Token::Descriptor(descriptor), _) => write!(text, "{descriptor}"),
-            // `((` starts arithmetic, which can run code hidden in a variable.
-            (Token::Operator("(", true), _) if text.ends_with("( ") => return Err(NotUnderstood),
-            (Token::Operator(operator, _), _) => {
-                let has_target = matches!(rest.peek(), Some((_, Token::Word(_) | Token::Descriptor(_))));
-                if operator.contains(['<', '>']) && !has_target {
-                    return Err(NotUnderstood);
-                }
-                write!(text, "{operator} ")
-            }
-        };
-        structure += usize::from(word.is_some() || matches!(token, Token::Operator(..)));
-        starts_command = match token {
-            Token::Operator(operator, _) => !operator.contains(['<', '>']),
-            _ => after_function || (starts_command && word.is_some_and(|word| !["for", "case", "[["].contains(&word))),
-        };
-        after_function = word == Some("function");
-    }
-    if structure > STRUCTURE_MAX { Err(NotUnderstood) } else { Ok((text, structure)) }
+fn require(condition: bool) -> Parsed<()> {
+    condition.then_some(()).ok_or(NotUnderstood)
 }
 
-fn list(mut commands: Vec<(Joint, Command)>) -> Command {
+fn collapse(mut commands: Sequence) -> Command {
     match commands.len() {
         1 => commands.remove(0).1,
         _ => Command::List(commands),
     }
 }
 
-#[derive(Clone, Copy)]
-struct Builder<'a> {
-    tokens: &'a [Token],
-    depth: usize,
+fn is_redirect(operator: &str) -> bool {
+    operator.contains(['<', '>'])
 }
 
-impl Builder<'_> {
-    fn command(self, node: &Node) -> Result<Command, NotUnderstood> {
-        if self.depth > 2 * NESTING_MAX {
-            return Err(NotUnderstood);
-        }
-        let inner = Builder { depth: self.depth + 1, ..self };
-        let boxed = |node: &Node| inner.command(node).map(Box::new);
-        let (command, redirects): (Command, &[Node]) = match &node.kind {
-            NodeKind::Command { assignments, words, redirects } if assignments.is_empty() => {
-                let (words, redirects) = (self.words(words)?, self.redirects(redirects)?);
-                // To a POSIX shell, `a &>f b` is two commands.
-                let splits = |redirect: &Redirect| {
-                    redirect.operator.starts_with('&')
-                        && words.last().is_some_and(|word| word.span.start > redirect.target.span.start)
-                };
-                if redirects.iter().any(splits) {
-                    return Err(NotUnderstood);
-                }
-                (Command::Simple { words, redirects }, &[])
-            }
-            NodeKind::List { .. } => (inner.flatten(node)?, &[]),
-            NodeKind::Pipeline { commands, .. } => {
-                (Command::Pipeline(commands.iter().map(|node| inner.command(node)).collect::<Result<_, _>>()?), &[])
-            }
-            NodeKind::Negation { pipeline } => (Command::Not(boxed(pipeline)?), &[]),
-            NodeKind::Time { pipeline, .. } => (inner.command(pipeline)?, &[]),
-            NodeKind::Subshell { body, redirects } => (Command::Subshell(boxed(body)?), redirects),
-            NodeKind::BraceGroup { body, redirects } => (inner.command(body)?, redirects),
-            NodeKind::If { condition, then_body, else_body, redirects } => {
-                let otherwise = else_body.as_deref().map_or(Ok(Box::new(Command::List(Vec::new()))), boxed)?;
-                (Command::If { condition: boxed(condition)?, then: boxed(then_body)?, otherwise }, redirects)
-            }
-            NodeKind::While { condition, body, redirects } => {
-                (Command::Loop { condition: boxed(condition)?, body: boxed(body)? }, redirects)
-            }
-            NodeKind::Until { condition, body, redirects } => {
-                (Command::Loop { condition: Box::new(Command::Not(boxed(condition)?)), body: boxed(body)? }, redirects)
-            }
-            NodeKind::For { var, words: Some(words), body, redirects } => {
-                (Command::For { variable: self.name(var)?, words: self.words(words)?, body: boxed(body)? }, redirects)
-            }
-            NodeKind::Case { word, patterns, redirects } => {
-                let words = self.words([&**word].into_iter().chain(patterns.iter().flat_map(|arm| &arm.patterns)))?;
-                let arms = patterns.iter().filter_map(|arm| arm.body.as_ref()).map(|body| inner.command(body));
-                (Command::Case { words, arms: arms.collect::<Result<_, _>>()? }, redirects)
-            }
-            NodeKind::Function { name, body } => {
-                (Command::Function { name: self.name(name)?, body: Arc::new(inner.command(body)?) }, &[])
-            }
-            NodeKind::ConditionalExpr { body, redirects } => (self.test(body).ok_or(NotUnderstood)?, redirects),
-            _ => return Err(NotUnderstood),
+fn symbol(token: &Token) -> Option<&'static str> {
+    match token {
+        Token::Word(word) => keyword(word),
+        Token::Operator(operator, _) => Some(operator),
+        Token::Descriptor(_) => None,
+    }
+}
+
+fn keyword(word: &Word) -> Option<&'static str> {
+    let text = (word.span.len() < 64).then(|| bare(word))??;
+    KEYWORDS.into_iter().find(|keyword| *keyword == text)
+}
+
+/// The text of a word that has no quotes or expansions, and is not an assignment.
+fn bare(word: &Word) -> Option<String> {
+    (!word.quoted && word.assigns.is_none()).then(|| word.plain())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shell::lex::Lexer;
+
+    fn tree(text: &str) -> Option<String> {
+        let mut tokens = Vec::new();
+        Lexer::new(text).tokens(&mut tokens).and_then(|()| parse(&tokens)).ok().as_ref().map(show)
+    }
+
+    fn show(command: &Command) -> String {
+        let text = |word: &Word| word.plain().unwrap_or("?".to_owned());
+        let words = |words: &[Word]| words.iter().map(text).collect::<Vec<_>>().join(" ");
+        let all = |commands: &[Command]| commands.iter().map(show).collect::<Vec<_>>().join(", ");
+        let redirect = |Redirect { descriptor, operator, target }: &Redirect| {
+            format!(" {}{operator}{}", descriptor.map_or(String::new(), |number| number.to_string()), text(target))
         };
-        match redirects {
-            [] => Ok(command),
-            _ => Ok(Command::Redirected(Box::new(command), self.redirects(redirects)?)),
-        }
-    }
-
-    /// A list comes as a tree that leans left, as deep as the list is long.
-    fn flatten(self, mut node: &Node) -> Result<Command, NotUnderstood> {
-        let mut later = Vec::new();
-        while let NodeKind::List { items } = &node.kind {
-            let (first, second) = match items.as_slice() {
-                [first] => (first, None),
-                [first, second] if second.operator.is_none() => (first, Some(&second.command)),
-                _ => return Err(NotUnderstood),
-            };
-            later.push((first.operator, second));
-            node = &first.command;
-        }
-        let mut commands = vec![(Joint::Then, self.command(node)?)];
-        for (operator, next) in later.into_iter().rev() {
-            let joint = match operator {
-                Some(ListOperator::And) => Joint::And,
-                Some(ListOperator::Or) => Joint::Or,
-                _ => Joint::Then,
-            };
-            if operator == Some(ListOperator::Background) {
-                let chain = commands.iter().rposition(|(joint, _)| *joint == Joint::Then).unwrap_or(0);
-                let job = list(commands.split_off(chain));
-                commands.push((Joint::Then, Command::Background(Box::new(job))));
+        let redirects = |redirects: &[Redirect]| redirects.iter().map(redirect).collect::<String>();
+        match command {
+            Command::Simple { words: own, redirects: more } => words(own) + &redirects(more),
+            Command::List(items) => {
+                let items: Vec<_> =
+                    items.iter().map(|(connector, item)| format!("{connector:?} {}", show(item))).collect();
+                format!("[{}]", items.join(", ").replace("Then ", ""))
             }
-            commands.extend(next.map(|next| self.command(next)).transpose()?.map(|command| (joint, command)));
-        }
-        Ok(list(commands))
-    }
-
-    fn test(self, body: &Node) -> Option<Command> {
-        let NodeKind::UnaryTest { operand, .. } = &body.kind else { return None };
-        let NodeKind::CondTerm { value, .. } = &operand.kind else { return None };
-        let (start, end) = value.strip_prefix('w')?.split_once('_')?;
-        let inside = self.tokens.get(start.parse::<usize>().ok()? + 1..end.parse().ok()?)?;
-        let words = inside.iter().map(|token| match token {
-            Token::Word(word) => word.clone(),
-            Token::Operator(operator, _) => Word::literal(operator),
-            Token::Descriptor(number) => Word::literal(&number.to_string()),
-        });
-        Some(Command::Test(words.collect()))
-    }
-
-    fn word(self, placeholder: &str) -> Result<Word, NotUnderstood> {
-        match placeholder.strip_prefix('w').and_then(|index| self.tokens.get(index.parse::<usize>().ok()?)) {
-            Some(Token::Word(word)) => Ok(word.clone()),
-            _ if KEYWORDS.contains(&placeholder) || placeholder == "1" => Ok(Word::literal(placeholder)),
-            _ => Err(NotUnderstood),
+            Command::Pipeline(commands) => format!("pipe({})", all(commands)),
+            Command::Background(job) => format!("job({})", show(job)),
+            Command::Subshell(body) => format!("sub({})", show(body)),
+            Command::Not(inner) => format!("not({})", show(inner)),
+            Command::If { condition, then, otherwise } => {
+                format!("if({}, {}, {})", show(condition), show(then), show(otherwise))
+            }
+            Command::Loop { condition, body } => format!("loop({}, {})", show(condition), show(body)),
+            Command::For { variable, words: own, body } => format!("for({variable}, {}, {})", words(own), show(body)),
+            Command::Case { words: own, arms } => format!("case({}, {})", words(own), all(arms)),
+            Command::Function { name, body } => format!("def({name}, {})", show(body)),
+            Command::Test(own) => format!("test({})", words(own)),
+            Command::Redirected(inner, more) => format!("{{{}}}{}", show(inner), redirects(more)),
         }
     }
 
-    fn name(self, placeholder: &str) -> Result<String, NotUnderstood> {
-        self.word(placeholder)?.plain().ok_or(NotUnderstood)
+    #[test]
+    fn each_construct_has_its_tree() {
+        for (text, expected) in [
+            ("echo if done } 'fi'", "echo if done } fi"),
+            (">f a 2>&1>g b <h &>i", "a b >f 2>&1 >g <h &>i"),
+            ("a && b ||\n c; d && e;", "[a, And b, Or c, [d, And e]]"),
+            ("\na; b\n\nc &\nd", "[[a, b], job(c), d]"),
+            ("a && b & c & d || e", "[job([a, And b]), job(c), [d, Or e]]"),
+            ("! time -p a |& b |\n time c", "not(pipe(a 2>&1, b, time c))"),
+            ("! ! a", "a"),
+            ("( (a) ) >f; { b\n c & }", "[{sub(sub(a))} >f, [b, job(c)]]"),
+            ("if (a) then b; elif c; then d; else { e; } fi", "if(sub(a), b, if(c, d, e))"),
+            ("while a; do until b\ndo c; done done <f", "{loop(a, loop(not(b), c))} <f"),
+            ("for x\nin a do\ndo b; done", "for(x, a do, b)"),
+            ("for x in a; { b; } >f", "{for(x, a, b)} >f"),
+            ("for ((;;)) do a; done", "for(_, ?, a)"),
+            ("case x in (a|if) b;& c) ;;& *) d\nesac", "case(x a if c *, b, d)"),
+            ("f()\n{ a; } >g; function h (b)", "[def(f, {a} >g), def(h, sub(b))]"),
+            ("[[ ! a && (b || c) ]]", "test(! a && ( b || c ))"),
+        ] {
+            assert_eq!(tree(text).as_deref(), Some(expected), "{text}");
+        }
     }
 
-    fn words<'n>(self, nodes: impl IntoIterator<Item = &'n Node>) -> Result<Vec<Word>, NotUnderstood> {
-        let word = |node: &Node| match &node.kind {
-            NodeKind::Word { value, .. } => self.word(value),
-            _ => Err(NotUnderstood),
-        };
-        nodes.into_iter().map(word).collect()
+    #[test]
+    fn invalid_or_unsupported_syntax_is_not_understood() {
+        let invalid = "; a · a;; · a & ; · a && · a | ! b · a > · a > 1>f · a ) · () · { a } · (a) b · { (a) >f } · fi · \
+            if a; then fi · while a; done · for x in a | b; do c; done · case x in a b) c;; esac · case x in a) b · \
+            f() a · f(a) · a=b() { c; } · [[ a";
+        let unsupported = "((a)) · select x in a; do b; done · coproc a · for x; do a; done · time · time time a · \
+            a &>f b · (a) |& b · [[ a < b ]] · 'f'() { a; } · for 'x' in a; do b; done · for 1 in a; do b; done";
+        for text in invalid.split(" · ").chain(unsupported.split(" · ")) {
+            assert_eq!(tree(text), None, "{text}");
+        }
     }
 
-    fn redirects(self, nodes: &[Node]) -> Result<Vec<Redirect>, NotUnderstood> {
-        let redirect = |node: &Node| match &node.kind {
-            NodeKind::Redirect { op, target, fd, varfd: None } => Ok(Redirect {
-                descriptor: Some(*fd).filter(|fd| *fd >= 0),
-                operator: op.clone(),
-                target: self.words([&**target])?.pop().ok_or(NotUnderstood)?,
-            }),
-            _ => Err(NotUnderstood),
-        };
-        nodes.iter().map(redirect).collect()
+    #[test]
+    fn depth_and_length_are_limited() {
+        let nested = |open: &str, close: &str, depth| format!("{}a{}", open.repeat(depth), close.repeat(depth));
+        let elifs = |count| format!("if a; then b; {}fi", "elif a; then b; ".repeat(count));
+        for (within, beyond) in [
+            (nested("{ ", "; }", 32), nested("{ ", "; }", 33)),
+            (nested("(a; ", ")", 16), nested("(a; ", ")", 17)),
+            (elifs(31), elifs(32)),
+            ("a;".repeat(20_000), "a;".repeat(20_001)),
+        ] {
+            assert!(tree(&within).is_some() && tree(&beyond).is_none(), "{within:.40}");
+        }
     }
 }

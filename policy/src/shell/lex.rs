@@ -1,14 +1,14 @@
 //! Splits shell text into words and operators, in one pass.
 //!
-//! `rable` supplies the grammar but never sees a word's content. Its own lexer takes time cubic in the nesting of
-//! substitutions, drops those below the second level, and ends a heredoc at lines where bash does not.
+//! A substitution is parsed as soon as it is read, and becomes a part of its word. A heredoc becomes a `<<<`
+//! redirection, and `for ((..))` becomes `for _ in $((..));`, so the grammar needs no rules for them.
 
 use std::sync::Arc;
 
 use super::grammar;
 use super::syntax::{Part, Word, is_name};
 
-pub(super) const NESTING_MAX: usize = 16;
+const NESTING_MAX: usize = 16;
 const OPERATORS: [&str; 24] = [
     ";;&", "&>>", "<<<", "<<-", "&&", "||", ";;", ";&", "|&", "&>", "<<", ">>", "<&", ">&", "<>", ">|", ";", "&", "|",
     "<", ">", "(", ")", "\n",

@@ -1,5 +1,5 @@
-//! The shell syntax that is understood. Its serialised form, which has no positions, is what "the same parsed
-//! command" means to a grant, so renaming anything here makes existing grants ask again.
+//! The shell syntax that is understood. A grant is keyed on the serialised tree, which leaves out positions, so
+//! renaming a variant or a field here makes existing grants ask again.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ pub(super) struct Redirect {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub(super) enum Joint {
+pub(super) enum Connector {
     Then,
     And,
     Or,
@@ -65,7 +65,7 @@ pub(super) enum Command {
         redirects: Vec<Redirect>,
     },
     /// Each command with what joins it to the one before.
-    List(Vec<(Joint, Command)>),
+    List(Vec<(Connector, Command)>),
     Pipeline(Vec<Command>),
     Background(Box<Command>),
     Subshell(Box<Command>),
@@ -95,6 +95,29 @@ pub(super) enum Command {
     /// The words inside `[[ ]]`.
     Test(Vec<Word>),
     Redirected(Box<Command>, Vec<Redirect>),
+}
+
+impl Command {
+    /// How many levels of commands are below this one. Substitutions in its words do not count.
+    pub fn depth(&self) -> usize {
+        let below = match self {
+            Command::Simple { .. } | Command::Test(_) => None,
+            Command::Redirected(inner, _) => return inner.depth(),
+            Command::List(commands) => commands.iter().map(|(_, command)| command.depth()).max(),
+            Command::Pipeline(commands) | Command::Case { arms: commands, .. } => {
+                commands.iter().map(Command::depth).max()
+            }
+            Command::Background(body) | Command::Subshell(body) | Command::Not(body) | Command::For { body, .. } => {
+                Some(body.depth())
+            }
+            Command::Function { body, .. } => Some(body.depth()),
+            Command::Loop { condition, body } => Some(condition.depth().max(body.depth())),
+            Command::If { condition, then, otherwise } => {
+                Some(condition.depth().max(then.depth()).max(otherwise.depth()))
+            }
+        };
+        below.map_or(0, |depth| depth + 1)
+    }
 }
 
 impl Word {

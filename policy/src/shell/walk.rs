@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::state::{Flow, NAMES_MAX, State, Stream, is_number};
-use super::syntax::{Command, Joint, Redirect, Word};
+use super::syntax::{Command, Connector, Redirect, Word};
 use super::{Call, Walker};
 use crate::effect::{Access, Kind};
 use crate::glob::UNKNOWN;
@@ -53,19 +53,19 @@ impl Walker<'_> {
         })
     }
 
-    fn list(&mut self, commands: &[(Joint, Command)], state: &State, input: &Stream) -> Flow {
+    fn list(&mut self, commands: &[(Connector, Command)], state: &State, input: &Stream) -> Flow {
         let mut flow = Flow::from(state.clone());
-        for (joint, command) in commands {
+        for (connector, command) in commands {
             if self.fuel == 0 {
                 break;
             }
-            flow = match joint {
-                Joint::Then => self.command(command, &flow.either(), input),
-                Joint::And => {
+            flow = match connector {
+                Connector::Then => self.command(command, &flow.either(), input),
+                Connector::And => {
                     let next = self.command(command, &flow.ok, input);
                     Flow { failed: next.failed.join(&flow.failed), ..next }
                 }
-                Joint::Or => {
+                Connector::Or => {
                     let next = self.command(command, &flow.failed, input);
                     Flow { ok: flow.ok.join(&next.ok), ..next }
                 }
