@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::effect::{Access, Kind};
-use crate::ground::{Ground, Grounds, Source};
 use crate::json::{Json, quote};
 use crate::judge::Finding;
+use crate::reason::{Reason, Reasons, Source};
 use crate::shown::MASK;
 use crate::{Action, Judgement, Offer, Shown, Verdict, glob, mask};
 
 const SUMMARY_CHARS_MAX: usize = 160;
 const PHRASE_CHARS_MAX: usize = 200;
-/// Enough beyond any cut that a secret which straddles it is still recognised.
+/// Extra text to scan past a cut, so that a secret which straddles the cut is still masked.
 const LOOKAHEAD_BYTES: usize = 8192;
 const TOPIC_CHARS_MAX: usize = 80;
 const FINDINGS_MAX: usize = 50;
@@ -41,7 +41,7 @@ pub struct Description {
     pub as_rule: String,
     /// The same two for the grant for similar actions, if one is on offer.
     pub similar: Option<(String, String)>,
-    /// The command, file or tool that it is counted under among what asks most.
+    /// The command, file or tool that it is grouped under in the list of what asks most often.
     pub topic: String,
 }
 
@@ -71,8 +71,8 @@ impl Judgement {
         self.findings.iter().filter(|finding| finding.verdict > Verdict::Allow)
     }
 
-    pub(crate) fn held_grounds(&self) -> impl Iterator<Item = &Ground> {
-        self.grounds.behind(|verdict| verdict > Verdict::Allow)
+    pub(crate) fn held_reasons(&self) -> impl Iterator<Item = &Reason> {
+        self.reasons.behind(|verdict| verdict > Verdict::Allow)
     }
 
     pub fn summary(&self, action: &Action) -> String {
@@ -97,7 +97,7 @@ impl Judgement {
         let (layout, body, marks) = self.body(action);
         let mut held: Vec<&Finding> = self.held().collect();
         held.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-        let mut explained = explanations(held.iter().copied(), &self.grounds, action);
+        let mut explained = explanations(held.iter().copied(), &self.reasons, action);
         let mut findings: Vec<String> =
             explained.by_ref().take(FINDINGS_MAX).map(|one| format!("{}: {}", one.effect, one.why)).collect();
         if explained.next().is_some() {
@@ -146,10 +146,10 @@ impl Judgement {
                 || !finding.effect.manner.is_guess
                     && !matches!(
                         finding.effect.kind,
-                        Kind::File(Access::Mention | Access::Climb, _) | Kind::Call { described: true }
+                        Kind::File(Access::Mention | Access::Climb, _) | Kind::ToolCall { described: true }
                     )
         };
-        explanations(self.findings.iter().filter(says_something), &self.grounds, action).collect()
+        explanations(self.findings.iter().filter(says_something), &self.reasons, action).collect()
     }
 
     fn marks(&self) -> Vec<Range<usize>> {
@@ -214,35 +214,35 @@ fn with_other_arguments<T, U>(
 
 fn explanations<'a>(
     findings: impl Iterator<Item = &'a Finding>,
-    grounds: &'a Grounds,
+    reasons: &'a Reasons,
     action: &'a Action,
 ) -> impl Iterator<Item = Explanation> {
     let secrets = secrets_of(action);
-    let reasons: Vec<String> = grounds.all.iter().map(|ground| without(reason(ground), &secrets)).collect();
-    // Masking is dear, so it is done once for each phrase and each list of grounds.
+    let texts: Vec<String> = reasons.all.iter().map(|reason| without(reason_in_words(reason), &secrets)).collect();
+    // Masking is expensive, so it is done once for each phrase and each list of reasons.
     let (mut phrased, mut whys) = (HashSet::new(), HashMap::new());
     let mut seen = HashSet::new();
     let mut recent: Vec<&Finding> = Vec::new();
     findings.filter_map(move |finding| {
         let cited = |finding: &Finding| {
-            grounds.list(finding.grounds).iter().filter_map(|at| reasons.get(*at)).map(String::as_str)
+            reasons.list(finding.reasons).iter().filter_map(|at| texts.get(*at)).map(String::as_str)
         };
         // `cp a b` may write `b/a`, which adds nothing once `b` is listed.
         let repeats = recent.iter().rev().take(8).any(|earlier| match (&earlier.effect.kind, &finding.effect.kind) {
             (Kind::File(Access::Write, outer), Kind::File(Access::Write, inner)) => {
                 earlier.effect.span == finding.effect.span
                     && inner.names.split_last().is_some_and(|(_, parent)| parent == outer.names)
-                    && (earlier.grounds == finding.grounds || cited(earlier).eq(cited(finding)))
+                    && (earlier.reasons == finding.reasons || cited(earlier).eq(cited(finding)))
             }
             _ => false,
         });
         recent.push(finding);
         let phrase = (!repeats).then(|| finding.effect.phrase(action.tool()))?;
-        if !phrased.insert((phrase.clone(), finding.grounds)) {
+        if !phrased.insert((phrase.clone(), finding.reasons)) {
             return None;
         }
         let why = whys
-            .entry(finding.grounds)
+            .entry(finding.reasons)
             .or_insert_with(|| brief(&Vec::from_iter(cited(finding)).join("; "), 4 * PHRASE_CHARS_MAX));
         let one = Explanation {
             effect: brief(&without(phrase, &secrets), PHRASE_CHARS_MAX),
@@ -253,15 +253,15 @@ fn explanations<'a>(
     })
 }
 
-fn reason(ground: &Ground) -> String {
-    let name = &ground.name;
-    if let Some(failure) = ground.failure {
-        let outcome = if ground.source == Source::Remark { "allows nothing" } else { "applies" };
+fn reason_in_words(reason: &Reason) -> String {
+    let name = &reason.name;
+    if let Some(failure) = reason.failure {
+        let outcome = if reason.source == Source::Remark { "allows nothing" } else { "applies" };
         return format!("the condition of rule \"{name}\" failed, so that rule {outcome} ({failure})");
     }
-    let cited = match (ground.source, ground.uncertain) {
+    let cited = match (reason.source, reason.uncertain) {
         (Source::Nothing, _) if name == crate::preset::OPAQUE => return "what it does cannot be known".to_owned(),
-        (Source::Nothing, _) => return ground.message.clone().unwrap_or_else(|| "no rule allows it".to_owned()),
+        (Source::Nothing, _) => return reason.message.clone().unwrap_or_else(|| "no rule allows it".to_owned()),
         (Source::Floor, true) => return "it may reach something that the floor protects".to_owned(),
         (Source::Floor, false) => "the floor".to_owned(),
         (Source::Budget, _) => "not checked".to_owned(),
@@ -274,7 +274,7 @@ fn reason(ground: &Ground) -> String {
         }
         (_, false) => format!("rule \"{name}\""),
     };
-    ground.message.as_ref().map_or(cited.clone(), |message| format!("{cited} ({})", message.trim_end_matches('.')))
+    reason.message.as_ref().map_or(cited.clone(), |message| format!("{cited} ({})", message.trim_end_matches('.')))
 }
 
 /// Masked JSON, indented unless `depth` is `None`. It stops early once `out` holds `bytes_max`.

@@ -7,7 +7,7 @@ use crate::glob;
 use crate::observation::Search;
 use crate::path::Path;
 
-/// The method of a name's lookup.
+/// The pseudo-method of a `Target::Web` that is a DNS lookup.
 pub(crate) const LOOKUP: &str = "DNS";
 
 #[derive(Debug, Clone)]
@@ -33,12 +33,12 @@ pub(crate) struct Manner {
     /// The disk has been asked where it leads, and what a search of it meets.
     pub is_resolved: bool,
     pub is_searched: bool,
-    /// The restricted files that the search meets are effects of their own, so nothing need be guessed of it.
+    /// Each restricted file that the search finds is listed as its own effect, so there is no need to guess.
     pub is_listed: bool,
-    /// A search meets it, and only its name is that of a credential file.
-    pub is_innocent: bool,
+    /// A search found it under a credential file's name, but it holds no credential.
+    pub is_false_positive: bool,
     pub holds_secret: bool,
-    /// An unknown tool's argument, read as a command. It can meet a restriction, and needs no permission.
+    /// An unknown tool's argument, read as a command. Ask and deny rules apply to it, but it needs no allow rule.
     pub is_guess: bool,
     /// How many links to folders a search has come through.
     pub hops: u8,
@@ -64,8 +64,8 @@ pub(crate) enum Kind {
     Run(Box<Run>),
     File(Access, Path),
     Send(Target),
-    /// The call itself. It is `described` when the other effects say all that it does.
-    Call {
+    /// The tool call itself. It is `described` when the other effects say all that it does.
+    ToolCall {
         described: bool,
     },
     Opaque(&'static str),
@@ -114,12 +114,12 @@ pub(crate) struct Run {
     /// Where the program is, unless it is found on `PATH` or in a system directory.
     pub location: Option<Path>,
     pub directory: Path,
-    /// Every folder that it may work in, with its own options for that followed.
-    pub places: Vec<Path>,
+    /// Every directory that it may work in, after options such as `git -C`.
+    pub directories: Vec<Path>,
     /// The variables that the script gives it, as `NAME=VALUE`.
     pub settings: Vec<String>,
     pub first_operand: FirstOperand,
-    pub standing: Standing,
+    pub behaviour: Behaviour,
     /// The text it is fed, if that is known.
     pub input: Option<Arc<str>>,
 }
@@ -144,10 +144,10 @@ pub(crate) enum FirstOperand {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Standing {
+pub(crate) enum Behaviour {
     /// It does nothing beyond the effects listed with it.
     Understood,
-    /// A build, test or commit, which stays in these places.
+    /// A build, test or commit, which stays within these paths.
     Develops(Vec<Path>),
     /// It prints an environment, other programs' arguments or a stored token.
     Reveals,
@@ -183,7 +183,7 @@ impl Target {
         }
     }
 
-    /// Looking a name up tells it to the servers of its domain.
+    /// A DNS lookup sends the name to that domain's servers, so it can leak data.
     pub fn lookup(host: &str) -> Target {
         match Target::web(LOOKUP, host) {
             Target::Web { url, .. } if url.path() != "/" => Target::Unclear(host.to_owned()),
@@ -214,7 +214,7 @@ impl Effect {
             }
             Kind::Send(Target::Web { method, url }) => format!("sends {method} to {url}"),
             Kind::Send(Target::Chat(text) | Target::Unclear(text)) => format!("sends to {}", glob::readable(text)),
-            Kind::Call { .. } => format!("calls {tool}"),
+            Kind::ToolCall { .. } => format!("calls {tool}"),
             Kind::Opaque(what) => (*what).to_owned(),
             Kind::ForkBomb => "starts copies of itself without end".to_owned(),
         }

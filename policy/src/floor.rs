@@ -51,8 +51,8 @@ static ADMIN: LazyLock<Vec<RunPattern>> = LazyLock::new(|| {
 });
 static EVERYTHING: LazyLock<Option<PathPattern>> = LazyLock::new(|| PathPattern::parse("/").ok());
 static USUAL_HOMES: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
-    let places = [".local/share/countersign", "Library/Application Support/countersign"];
-    let spellings = places.into_iter().flat_map(|place| [format!("~/{place}"), format!("**/{place}")]);
+    let paths = [".local/share/countersign", "Library/Application Support/countersign"];
+    let spellings = paths.into_iter().flat_map(|path| [format!("~/{path}"), format!("**/{path}")]);
     spellings.filter_map(|pattern| PathPattern::parse(&pattern).ok()).collect()
 });
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::card::{brief, hidden};
 use crate::effect::{Access, Kind, Target};
-use crate::ground::Source;
 use crate::json::{Json, quote};
 use crate::judge::Finding;
 use crate::path::Path;
+use crate::reason::Source;
 use crate::{Action, Context, Judgement, Offer, Shown, glob, shell};
 
 const CONDITION_BYTES_MAX: usize = 4000;
@@ -22,9 +22,9 @@ enum Reach<'a> {
 impl Judgement {
     fn extent(&self, action: &Action) -> Reach<'_> {
         // A rule about the tool may look at any argument, so then only these very arguments were approved.
-        let about_the_call = self.held().any(|finding| matches!(finding.effect.kind, Kind::Call { .. }));
+        let about_the_call = self.held().any(|finding| matches!(finding.effect.kind, Kind::ToolCall { .. }));
         let is_opaque = || self.held().any(|finding| matches!(finding.effect.kind, Kind::Opaque(_)));
-        let is_conditional = self.held_grounds().any(|ground| ground.conditional);
+        let is_conditional = self.held_reasons().any(|reason| reason.conditional);
         match (action.tool(), action.text("command")) {
             _ if about_the_call || self.findings.is_empty() => Reach::Action,
             ("shell", Some(command))
@@ -50,7 +50,7 @@ impl Judgement {
     /// Bytes that are equal for two actions exactly when a grant for one covers the other.
     pub fn reach(&self, action: &Action) -> Vec<u8> {
         let keys = match self.extent(action) {
-            // The same command is another if a link in it has come to lead elsewhere.
+            // Link targets are part of the key, so a grant stops applying when a link is repointed.
             Reach::Command(parsed) => {
                 let behind_links = self.held().filter(|finding| finding.effect.manner.is_resolved);
                 behind_links.map(|finding| finding.effect.phrase("")).chain([format!("command {parsed}")]).collect()
@@ -141,8 +141,8 @@ impl Judgement {
 
     /// Whether an allow rule could let the action through, or else why not.
     pub fn is_open_to_rules(&self) -> Result<(), String> {
-        match self.held_grounds().find(|ground| matches!(ground.source, Source::Rule | Source::Floor)) {
-            Some(ground) => Err(format!("an allow rule does not override \"{}\"", Shown::line(&ground.name))),
+        match self.held_reasons().find(|reason| matches!(reason.source, Source::Rule | Source::Floor)) {
+            Some(reason) => Err(format!("an allow rule does not override \"{}\"", Shown::line(&reason.name))),
             None => Ok(()),
         }
     }

@@ -8,14 +8,14 @@ use crate::budget::Budget;
 use crate::confine::{self, Confinement};
 use crate::disk::{self, Disk};
 use crate::effect::{Effect, Kind, Manner};
+use crate::evaluate::Evaluator;
 use crate::file::Mode;
-use crate::ground::{Ground, Grounds, Source};
 use crate::observation::Look;
 use crate::path::Origin;
+use crate::reason::{Reason, Reasons, Source};
 use crate::rule::{Charge, Rule};
 use crate::similar::{self, Similar};
 use crate::terms::Layers;
-use crate::weigh::Weigher;
 use crate::workspace::Workspace;
 use crate::{Action, Asker, Context, Policy, preset, shell, stack, tools};
 
@@ -72,7 +72,7 @@ pub struct Judgement {
     /// The work that matching the rules took, in steps of a few nanoseconds. It is the same on every machine.
     pub steps: usize,
     pub(crate) findings: Vec<Finding>,
-    pub(crate) grounds: Grounds,
+    pub(crate) reasons: Reasons,
     pub(crate) context: Context,
     /// The card and the grant both need it.
     pub(crate) parsed_command: OnceLock<Option<String>>,
@@ -83,11 +83,11 @@ pub struct Judgement {
 pub(crate) struct Finding {
     pub effect: Effect,
     pub verdict: Verdict,
-    /// Which list of the judgement's `grounds`.
-    pub grounds: usize,
+    /// Which list of the judgement's `reasons`.
+    pub reasons: usize,
 }
 
-/// What one action is judged in.
+/// The inputs for judging one action.
 pub(crate) struct Scene<'a> {
     pub policy: &'a Policy,
     pub action: &'a Action,
@@ -109,33 +109,33 @@ impl Scene<'_> {
 impl Policy {
     pub fn judge(&self, action: &Action, asker: &Asker) -> Judgement {
         let layers = self.layers(asker.agent);
-        let Some(mut judgement) = stack::guarded(false, || self.weigh(action, asker, &layers)) else {
+        let Some(mut judgement) = stack::guarded(false, || self.evaluate(action, asker, &layers)) else {
             // The floor has not been checked, so not even a person may let this through.
             let (rules, messages) =
                 (vec![preset::OPAQUE.to_owned()], vec!["This action could not be judged.".to_owned()]);
             return Judgement { rules, messages, ..Judgement::denial(asker.context) };
         };
         let strictest = judgement.findings.iter().map(|finding| finding.verdict).max().unwrap_or(Verdict::Ask);
-        let decisive: Vec<&Ground> = judgement.grounds.behind(|verdict| verdict == strictest).collect();
-        let cited = decisive.iter().filter(|ground| ground.source != Source::Remark);
-        let mut names: BTreeSet<&str> = cited.map(|ground| ground.name.as_str()).collect();
+        let decisive: Vec<&Reason> = judgement.reasons.behind(|verdict| verdict == strictest).collect();
+        let cited = decisive.iter().filter(|reason| reason.source != Source::Remark);
+        let mut names: BTreeSet<&str> = cited.map(|reason| reason.name.as_str()).collect();
         if names.len() > 1 {
             names.remove(preset::READ_ONLY);
         }
-        let told = decisive.iter().filter(|ground| ground.source != Source::Nothing && ground.failure.is_none());
-        let messages: BTreeSet<&String> = told.filter_map(|ground| ground.message.as_ref()).collect();
+        let told = decisive.iter().filter(|reason| reason.source != Source::Nothing && reason.failure.is_none());
+        let messages: BTreeSet<&String> = told.filter_map(|reason| reason.message.as_ref()).collect();
         judgement.rules = names.into_iter().map(str::to_owned).collect();
         judgement.messages = messages.into_iter().cloned().collect();
-        judgement.floor = strictest == Verdict::Deny && decisive.iter().any(|ground| ground.source == Source::Floor);
+        judgement.floor = strictest == Verdict::Deny && decisive.iter().any(|reason| reason.source == Source::Floor);
 
         let mode = layers.get(|settings| settings.mode);
         judgement.observes = mode == Some(Mode::Observe);
-        // A look only ever adds to a denial. In observe mode it may add the floor, which is enforced.
+        // Looking at the disk cannot lift a denial. In observe mode it is still needed, as it may hit the floor.
         if judgement.floor || (strictest == Verdict::Deny && !judgement.observes) {
             judgement.looks.clear();
         }
         let wish = asker.wishes_bypass && layers.get(|settings| settings.self_bypass) == Some(true);
-        let may_meet_floor = judgement.held_grounds().any(|ground| ground.source == Source::Floor);
+        let may_meet_floor = judgement.held_reasons().any(|reason| reason.source == Source::Floor);
         judgement.bypass = match strictest {
             _ if !judgement.looks.is_empty() => None,
             Verdict::Ask | Verdict::Deny if judgement.observes => (!may_meet_floor).then_some(Bypass::Observe),
@@ -151,7 +151,7 @@ impl Policy {
     }
 
     /// Finds the effects and judges each. The verdict of the whole is left to the caller.
-    fn weigh(&self, action: &Action, asker: &Asker, layers: &Layers) -> Judgement {
+    fn evaluate(&self, action: &Action, asker: &Asker, layers: &Layers) -> Judgement {
         let (origin, disk) = (&Origin::new(action.place(), asker.broker_home), &Disk::new(&action.place().sight));
         let mut effects = tools::effects(action, origin, self.file.tools.get(action.tool()));
         disk::follow(&mut effects, disk, origin, &self.sought);
@@ -160,32 +160,32 @@ impl Policy {
         let scene = Scene { policy: self, action, asker, layers, origin, disk, workspace };
         let mut budget = Budget::new(action.args.text_bytes() + disk.found_bytes(), self.rules.patterns);
 
-        let mut weigher = Weigher::new(&scene);
-        let judged = weigher.verdicts(&effects, &mut budget);
+        let mut evaluator = Evaluator::new(&scene);
+        let judged = evaluator.verdicts(&effects, &mut budget);
         let findings = effects.into_iter().zip(judged);
         let mut findings: Vec<_> =
-            findings.map(|(effect, (verdict, grounds))| Finding { effect, verdict, grounds }).collect();
-        let (steps, charges) = (budget.spent, std::mem::take(&mut weigher.charges).into_values().collect());
+            findings.map(|(effect, (verdict, reasons))| Finding { effect, verdict, reasons }).collect();
+        let (steps, charges) = (budget.spent, std::mem::take(&mut evaluator.charges).into_values().collect());
         let has_sandbox = confine::applies(&scene);
         let confinement =
-            has_sandbox.then(|| confine::settle(&scene, &mut weigher, &mut findings, &mut budget)).flatten();
+            has_sandbox.then(|| confine::settle(&scene, &mut evaluator, &mut findings, &mut budget)).flatten();
         let leaves_sandbox = has_sandbox && confinement.is_none();
-        let mut similar = similar::find(&scene, &mut weigher, &mut findings, &mut budget);
+        let mut similar = similar::find(&scene, &mut evaluator, &mut findings, &mut budget);
         if disk.is_over_limit() {
             let kind = Kind::Opaque(shell::TOO_INTRICATE);
             let unseen = [Effect { kind, span: 0..0, cause: None, manner: Manner::default() }];
-            let judged = weigher.verdicts(&unseen, &mut Budget::new(0, self.rules.patterns));
-            findings.extend(unseen.into_iter().zip(judged).map(|(effect, (verdict, grounds))| Finding {
+            let judged = evaluator.verdicts(&unseen, &mut Budget::new(0, self.rules.patterns));
+            findings.extend(unseen.into_iter().zip(judged).map(|(effect, (verdict, reasons))| Finding {
                 effect,
                 verdict,
-                grounds,
+                reasons,
             }));
             similar = None;
         }
-        let (grounds, looks) = (weigher.interner.finish(&findings), disk.looks());
+        let (reasons, looks) = (evaluator.interner.finish(&findings), disk.looks());
         Judgement {
             findings,
-            grounds,
+            reasons,
             steps,
             charges,
             looks,
@@ -214,7 +214,7 @@ impl Judgement {
             charges: Vec::new(),
             steps: 0,
             findings: Vec::new(),
-            grounds: Grounds::default(),
+            reasons: Reasons::default(),
             context,
             parsed_command: OnceLock::new(),
         }

@@ -13,13 +13,13 @@ pub(crate) struct Change {
 }
 
 #[derive(Default)]
-pub(crate) struct Reading {
+pub(crate) struct ParsedPatch {
     pub changes: Vec<Change>,
     /// Why the changes may not be all that the patch does.
     pub doubt: Option<&'static str>,
 }
 
-impl Reading {
+impl ParsedPatch {
     /// A patch with the same changes and no content.
     pub fn outline(&self) -> String {
         let mut lines: Vec<String> = self
@@ -64,8 +64,8 @@ const GIT_HEADERS: [(&str, &[Access]); 6] = [
 ];
 
 /// Tools differ in how far they trust hunk sizes and indentation, so every line that could be a header counts.
-pub(crate) fn read(text: &str) -> Reading {
-    let mut reading = Reading::default();
+pub(crate) fn read(text: &str) -> ParsedPatch {
+    let mut parsed = ParsedPatch::default();
     let mut lines = text.split_inclusive('\n').peekable();
     let (mut end, mut previous) = (0, "");
     let mut updated: Option<&str> = None;
@@ -76,7 +76,7 @@ pub(crate) fn read(text: &str) -> Reading {
         let line = raw.trim().trim_start_matches('\u{feff}');
         let mut add = |access, path: &str| {
             let replaces = replacer(line).filter(|_| access == Access::Write);
-            reading.changes.push(Change { access, path: path.to_owned(), replaces, span: span.clone() });
+            parsed.changes.push(Change { access, path: path.to_owned(), replaces, span: span.clone() });
         };
         let next = lines.peek().map_or("", |next| next.trim());
         let mut doubt = None;
@@ -132,13 +132,13 @@ pub(crate) fn read(text: &str) -> Reading {
         } else if raw.starts_with("new ") && line.ends_with("mode 120000") {
             doubt = Some("creates a symbolic link, which could lead anywhere");
         }
-        reading.doubt = reading.doubt.or(doubt);
+        parsed.doubt = parsed.doubt.or(doubt);
         previous = line;
     }
-    if reading.changes.is_empty() {
-        reading.doubt = Some("is a patch in which no file name was found");
+    if parsed.changes.is_empty() {
+        parsed.doubt = Some("is a patch in which no file name was found");
     }
-    reading
+    parsed
 }
 
 /// Reports the file that a diff header names, without git's `a/` or `b/`. Returns a doubt if it cannot.

@@ -96,7 +96,7 @@ impl Policy {
             let why = "so their vote does not add to that of someone who signed on; set it, or write email = []";
             warnings.insert(format!("people.{name} has no `email`, {why}"));
         }
-        let mut check = |place: String, agent: &str, review: &Review| {
+        let mut check = |section: String, agent: &str, review: &Review| {
             for name in review.approvers.iter().flatten().chain(review.escalation_approvers()) {
                 if self.directory.is_none() && !self.is_person(name) && self.members(name).next().is_none() {
                     let guess = "taken as a person, or with single sign-on as the provider's group";
@@ -107,15 +107,15 @@ impl Policy {
             let requirement = self.requirement(&layers, review);
             let (voters, quorum) = (requirement.voters.len(), requirement.quorum);
             if review.approvers.as_ref().is_some_and(Vec::is_empty) {
-                warnings.insert(format!("{place}: approvers is empty, so nobody can approve"));
+                warnings.insert(format!("{section}: approvers is empty, so nobody can approve"));
             } else if requirement.groups.is_empty()
                 && voters < quorum as usize
                 && (review.quorum.is_some() || review.self_approval.is_some())
             {
-                warnings.insert(format!("{place}: the quorum of {quorum} cannot be met, as only {voters} may vote"));
+                warnings.insert(format!("{section}: the quorum of {quorum} cannot be met, as only {voters} may vote"));
             }
             if review.self_approval == Some(false) && !agent.is_empty() && self.owner_of(agent).is_none() {
-                warnings.insert(format!("{place}: self_approval = false does nothing, as `{agent}` has no owner"));
+                warnings.insert(format!("{section}: self_approval = false does nothing, as `{agent}` has no owner"));
             }
         };
         check("top level".to_owned(), "", &self.file.settings.review);

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::effect::{Access, Kind, Standing};
+use crate::effect::{Access, Behaviour, Kind};
 use crate::file::File;
 use crate::rule::{Rule, RuleSet};
 
@@ -38,9 +38,9 @@ pub(crate) fn is_reserved(name: &str) -> bool {
 /// Whether an effect changes nothing, beyond what its action's other effects say.
 pub(crate) fn is_read_only(kind: &Kind) -> bool {
     match kind {
-        Kind::Run(run) => run.standing == Standing::Understood,
+        Kind::Run(run) => run.behaviour == Behaviour::Understood,
         Kind::File(access, _) => !access.changes() && *access != Access::Branch,
-        Kind::Call { described } => *described,
+        Kind::ToolCall { described } => *described,
         Kind::Send(_) | Kind::Opaque(_) | Kind::ForkBomb => false,
     }
 }

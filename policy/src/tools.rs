@@ -74,7 +74,7 @@ pub(crate) fn effects(action: &Action, origin: &Origin, shape: Option<&ToolShape
             found.guess_at_commands();
         }
     }
-    found.push(Kind::Call { described });
+    found.push(Kind::ToolCall { described });
     found.effects
 }
 
@@ -188,16 +188,16 @@ impl Found<'_> {
     }
 
     fn patch(&mut self, text: &str) {
-        let reading = patch::read(text);
-        let too_many = (reading.changes.len() > FILES_MAX).then_some("changes too many files to follow");
-        for change in reading.changes.into_iter().take(FILES_MAX) {
+        let parsed = patch::read(text);
+        let too_many = (parsed.changes.len() > FILES_MAX).then_some("changes too many files to follow");
+        for change in parsed.changes.into_iter().take(FILES_MAX) {
             let first = self.effects.len();
             self.file(change.access, &change.path);
             for effect in self.effects.iter_mut().skip(first) {
                 (effect.span, effect.manner.replaces) = (change.span.clone(), change.replaces);
             }
         }
-        reading.doubt.or(too_many).into_iter().for_each(|doubt| self.push(Kind::Opaque(doubt)));
+        parsed.doubt.or(too_many).into_iter().for_each(|doubt| self.push(Kind::Opaque(doubt)));
     }
 }
 

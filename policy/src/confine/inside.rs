@@ -5,25 +5,25 @@ use std::collections::BTreeSet;
 use super::Confinement;
 use super::lists::{LISTS, operands};
 use crate::budget::Budget;
-use crate::effect::{Access, Kind, Manner, Run, Standing, Target};
-use crate::ground::{Ground, Source};
+use crate::effect::{Access, Behaviour, Kind, Manner, Run, Target};
+use crate::evaluate::Evaluator;
 use crate::judge::{Finding, Scene};
 use crate::observation::FileKind;
 use crate::path::Path;
 use crate::preset::{self, DEFAULT_RULES};
+use crate::reason::{Reason, Source};
 use crate::rule::{Fit, PathPattern, Pattern, Rule};
-use crate::weigh::Weigher;
 use crate::{Verdict, glob, workspace};
 
 /// Each is a mount, or is moved in and out.
 const PLACES_MAX: usize = 64;
 
-/// What an effect means for the choice. One that needs the outside has none.
+/// How an effect bears on the choice to use a sandbox. An effect that must run outside has no role.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     /// It is the same in a sandbox and outside.
     Neutral,
-    /// It is a reason for a sandbox, which settles any doubt about it.
+    /// It calls for a sandbox, and is safe inside one.
     Contained,
     /// It reaches a server on loopback. In a sandbox that can only be one that the command itself has started.
     Local,
@@ -38,21 +38,26 @@ pub(super) struct Plan {
 }
 
 /// `None` if the command needs the outside or a person, or has no need of a sandbox.
-pub(super) fn plan(scene: &Scene, weigher: &mut Weigher, findings: &[Finding], budget: &mut Budget) -> Option<Plan> {
+pub(super) fn plan(
+    scene: &Scene,
+    evaluator: &mut Evaluator,
+    findings: &[Finding],
+    budget: &mut Budget,
+) -> Option<Plan> {
     let is_built_in = |name: &str| DEFAULT_RULES.named(name).is_some() && scene.policy.rule_named(name).is_none();
-    let is_doubt = weigher.interner.lists_where(|ground| match ground.source {
+    let is_doubt = evaluator.interner.lists_where(|reason| match reason.source {
         Source::Nothing | Source::Remark => true,
         // The sandbox guards what the built-in rules do.
-        Source::Preset => ground.uncertain,
-        Source::Rule => ground.uncertain && is_built_in(&ground.name),
+        Source::Preset => reason.uncertain,
+        Source::Rule => reason.uncertain && is_built_in(&reason.name),
         Source::Floor | Source::Budget => false,
     });
-    let mut planner = Planner { scene, weigher, budget, plan: Plan::default() };
+    let mut planner = Planner { scene, evaluator, budget, plan: Plan::default() };
     planner.workspace(&scene.origin.project);
     planner.folder(&scene.origin.cwd)?;
-    for Finding { effect, verdict, grounds } in findings {
+    for Finding { effect, verdict, reasons } in findings {
         let role = planner.role(&effect.kind, &effect.manner)?;
-        let is_settled = role != Role::Neutral && *verdict == Verdict::Ask && is_doubt.get(*grounds) == Some(&true);
+        let is_settled = role != Role::Neutral && *verdict == Verdict::Ask && is_doubt.get(*reasons) == Some(&true);
         (*verdict == Verdict::Allow || is_settled).then_some(())?;
         planner.plan.roles.push(role);
     }
@@ -66,12 +71,12 @@ pub(super) fn plan(scene: &Scene, weigher: &mut Weigher, findings: &[Finding], b
 
 /// Only what the command starts in the background could answer it.
 fn is_code(kind: &Kind) -> bool {
-    matches!(kind, Kind::Run(run) if run.standing != Standing::Understood && !["curl", "wget", "git"].contains(&run.name()))
+    matches!(kind, Kind::Run(run) if run.behaviour != Behaviour::Understood && !["curl", "wget", "git"].contains(&run.name()))
 }
 
 struct Planner<'p, 'a> {
     scene: &'p Scene<'p>,
-    weigher: &'p mut Weigher<'a>,
+    evaluator: &'p mut Evaluator<'a>,
     budget: &'p mut Budget,
     plan: Plan,
 }
@@ -85,20 +90,20 @@ impl Planner<'_, '_> {
                 ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str()?).then_some(Role::Local)
             }
             Kind::Opaque(_) => Some(Role::Contained),
-            Kind::Call { .. } => Some(Role::Neutral),
+            Kind::ToolCall { .. } => Some(Role::Neutral),
             Kind::Send(_) | Kind::ForkBomb => None,
         }
     }
 
     fn run(&mut self, run: &Run) -> Option<Role> {
-        let is_understood = run.standing == Standing::Understood;
+        let is_understood = run.behaviour == Behaviour::Understood;
         let is_file_tool = is_understood && ["rm", "rmdir", "unlink", "truncate"].contains(&run.name());
         let is_blind_transfer = !is_understood && ["curl", "wget"].contains(&run.name());
-        if run.standing == Standing::Reveals || is_blind_transfer || (LISTS.needs_outside(run) && !is_file_tool) {
+        if run.behaviour == Behaviour::Reveals || is_blind_transfer || (LISTS.needs_outside(run) && !is_file_tool) {
             return None;
         }
-        for place in run.places.iter().filter(|place| !place.unknown) {
-            self.folder(place)?;
+        for directory in run.directories.iter().filter(|directory| !directory.unknown) {
+            self.folder(directory)?;
         }
         if let Some(location) = run.location.as_ref().filter(|location| !location.unknown) {
             self.is_visible(location).then_some(())?;
@@ -107,8 +112,10 @@ impl Planner<'_, '_> {
             let reaches_remote = operands(run)
                 .next()
                 .is_some_and(|word| ["ls-remote", "push", "fetch", "pull", "clone"].contains(&word));
-            let is_scratch =
-                run.places.iter().all(|place| self.scene.workspace.root_of(place).is_none() && self.temporary(place));
+            let is_scratch = run
+                .directories
+                .iter()
+                .all(|directory| self.scene.workspace.root_of(directory).is_none() && self.temporary(directory));
             return (!reaches_remote && (is_understood || is_scratch || LISTS.is_git_read(run)))
                 .then_some(Role::Contained);
         }
@@ -134,16 +141,16 @@ impl Planner<'_, '_> {
             };
         }
         if access.changes() {
-            let limits = self.weigher.coding_rules(&Kind::File(access, path.clone()), self.budget).ok()?;
+            let limits = self.evaluator.coding_rules(&Kind::File(access, path.clone()), self.budget).ok()?;
             limits.iter().all(|found| found.fit != Fit::Yes).then_some(())?;
         }
         let is_unsure = !path.is_certain() && !is_removal && manner.search.is_none() && access != Access::List;
         Some(if is_unsure && access.changes() { Role::Contained } else { Role::Neutral })
     }
 
-    /// Where a command runs must be there in the sandbox.
-    fn folder(&mut self, place: &Path) -> Option<()> {
-        (self.workspace(place) || self.temporary(place) || self.is_visible(place)).then_some(())
+    /// A command's working directory must be visible in the sandbox.
+    fn folder(&mut self, directory: &Path) -> Option<()> {
+        (self.workspace(directory) || self.temporary(directory) || self.is_visible(directory)).then_some(())
     }
 
     /// Whether `path` is in a workspace, which then is one of the sandbox's.
@@ -210,10 +217,11 @@ impl Planner<'_, '_> {
 }
 
 impl Plan {
-    pub fn apply(self, scene: &Scene, weigher: &mut Weigher, findings: &mut [Finding]) -> Confinement {
-        let grounds = weigher.interner.single(Verdict::Allow, Ground::built_in(Source::Preset, preset::CONFINED, None));
+    pub fn apply(self, scene: &Scene, evaluator: &mut Evaluator, findings: &mut [Finding]) -> Confinement {
+        let reasons =
+            evaluator.interner.single(Verdict::Allow, Reason::built_in(Source::Preset, preset::CONFINED, None));
         for (finding, _) in findings.iter_mut().zip(&self.roles).filter(|(_, role)| **role != Role::Neutral) {
-            (finding.verdict, finding.grounds) = (Verdict::Allow, grounds);
+            (finding.verdict, finding.reasons) = (Verdict::Allow, reasons);
         }
         let usual_home = scene.origin.home.join(".local/share/countersign");
         Confinement {
@@ -221,7 +229,7 @@ impl Plan {
             readable: Vec::from_iter(self.readable),
             temporary: Vec::from_iter(self.temporary),
             hidden: Vec::from_iter(Some(&scene.origin.broker_home).filter(|home| **home != usual_home).map(Path::text)),
-            rules: path_rules(scene, weigher),
+            rules: path_rules(scene, evaluator),
             commands: Vec::from_iter(BTreeSet::from_iter(findings.iter().filter_map(command_line))),
         }
     }
@@ -238,7 +246,7 @@ fn command_line(finding: &Finding) -> Option<String> {
 }
 
 /// What the operator's policy changes about the paths that are guarded, as a policy of its own.
-fn path_rules(scene: &Scene, weigher: &mut Weigher) -> String {
+fn path_rules(scene: &Scene, evaluator: &mut Evaluator) -> String {
     let disabled = preset::built_in_rules().filter(|rule| !scene.is_enabled(rule)).map(|rule| rule.name.as_str());
     let disabled = Some(Vec::from_iter(disabled)).filter(|names| !names.is_empty());
     let mut text = disabled.map(|names| format!("disable = {}\n", toml::Value::from(names))).unwrap_or_default();
@@ -252,7 +260,7 @@ fn path_rules(scene: &Scene, weigher: &mut Weigher) -> String {
                 _ => {}
             }
         }
-        if !(reads.is_empty() && writes.is_empty()) && weigher.applies(position) != Ok(false) {
+        if !(reads.is_empty() && writes.is_empty()) && evaluator.applies(position) != Ok(false) {
             let lists =
                 [("read", reads), ("write", writes), ("except", except.iter().map(PathPattern::text).collect())];
             let lines = lists.into_iter().filter(|(_, list)| !list.is_empty());

@@ -1,4 +1,4 @@
-//! The `confined` preset: a command whose only doubt is what some code does is allowed, in a sandbox.
+//! The `confined` preset: a command that is held only because it runs unknown code is allowed in a sandbox.
 
 mod guards;
 mod inside;
@@ -10,10 +10,10 @@ pub use lists::LISTS as CONFINED_LISTS;
 
 use crate::budget::Budget;
 use crate::disk::Question;
+use crate::evaluate::Evaluator;
 use crate::file::{Mode, Preset};
 use crate::judge::{Finding, Scene};
 use crate::tools;
-use crate::weigh::Weigher;
 
 /// What the asker can do with a sandbox.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct Confinement {
     pub commands: Vec<String>,
 }
 
-/// Whether the preset has a say in this action.
+/// Whether the preset applies to this action.
 pub(crate) fn applies(scene: &Scene) -> bool {
     scene.layers.get(|settings| settings.preset) == Some(Preset::Confined)
         && scene.action.place().sandbox != Sandbox::Unavailable
@@ -46,7 +46,7 @@ pub(crate) fn applies(scene: &Scene) -> bool {
 /// project's code there, since a confined command may have written that code.
 pub(crate) fn settle(
     scene: &Scene,
-    weigher: &mut Weigher,
+    evaluator: &mut Evaluator,
     findings: &mut [Finding],
     budget: &mut Budget,
 ) -> Option<Confinement> {
@@ -57,10 +57,10 @@ pub(crate) fn settle(
     let is_observing = scene.layers.get(|settings| settings.mode) == Some(Mode::Observe);
     let works =
         || is_observing || scene.disk.ask(&scene.origin.project, Question::Sandbox).is_none_or(|found| !found.gave_up);
-    match may_confine.then(|| inside::plan(scene, weigher, findings, budget)).flatten().filter(|_| works()) {
-        Some(plan) => Some(plan.apply(scene, weigher, findings)),
+    match may_confine.then(|| inside::plan(scene, evaluator, findings, budget)).flatten().filter(|_| works()) {
+        Some(plan) => Some(plan.apply(scene, evaluator, findings)),
         None => {
-            outside::hold_project_code(scene, weigher, findings);
+            outside::hold_project_code(scene, evaluator, findings);
             None
         }
     }

@@ -2,12 +2,12 @@
 
 use super::lists::{LISTS, operands};
 use crate::disk::Question;
-use crate::effect::{Kind, Run, Standing};
-use crate::ground::{Ground, Source};
+use crate::effect::{Behaviour, Kind, Run};
+use crate::evaluate::Evaluator;
 use crate::judge::{Finding, Scene};
 use crate::path::Path;
+use crate::reason::{Reason, Source};
 use crate::similar::is_interpreter;
-use crate::weigh::Weigher;
 use crate::{Verdict, preset, workspace};
 
 /// Any command that changes a repository may run these.
@@ -19,41 +19,41 @@ const OWN_HOOKS: [(&str, &str); 3] = [
     ("commit", "pre-commit prepare-commit-msg commit-msg post-commit post-rewrite"),
 ];
 
-pub(super) fn hold_project_code(scene: &Scene, weigher: &mut Weigher, findings: &mut [Finding]) {
+pub(super) fn hold_project_code(scene: &Scene, evaluator: &mut Evaluator, findings: &mut [Finding]) {
     // A rule that allows `make` was not written for a Makefile that ran confined. Only a grant lets that out.
-    let is_allowance = weigher.interner.lists_where(|ground| matches!(ground.source, Source::Preset | Source::Rule));
+    let is_allowance = evaluator.interner.lists_where(|reason| matches!(reason.source, Source::Preset | Source::Rule));
     for finding in
-        findings.iter_mut().filter(|one| one.verdict == Verdict::Allow && is_allowance.get(one.grounds) == Some(&true))
+        findings.iter_mut().filter(|one| one.verdict == Verdict::Allow && is_allowance.get(one.reasons) == Some(&true))
     {
         let Kind::Run(run) = &finding.effect.kind else { continue };
-        let develops = matches!(run.standing, Standing::Develops(_));
+        let develops = matches!(run.behaviour, Behaviour::Develops(_));
         let is_writable =
             |file: &Path| scene.workspace.root_of(file).is_some() || workspace::temporary_entry(file).is_some();
         let is_own_program = run.location.as_ref().is_some_and(is_writable);
         let why = match run.name() {
-            "git" => run.places.iter().find_map(|place| git(scene, run, place)),
-            "gh" if develops => run.places.iter().find_map(|place| git(scene, run, place)),
+            "git" => run.directories.iter().find_map(|directory| git(scene, run, directory)),
+            "gh" if develops => run.directories.iter().find_map(|directory| git(scene, run, directory)),
             name => (develops
                 || LISTS.is_steered(run)
                 || is_own_program
-                || is_interpreter(name) && run.standing != Standing::Understood)
+                || is_interpreter(name) && run.behaviour != Behaviour::Understood)
                 .then_some("it would run the project's code outside the sandbox"),
         };
         if let Some(why) = why {
-            let ground = Ground::built_in(Source::Nothing, preset::UNMATCHED, Some(why));
-            (finding.verdict, finding.grounds) = (Verdict::Ask, weigher.interner.single(Verdict::Ask, ground));
+            let reason = Reason::built_in(Source::Nothing, preset::UNMATCHED, Some(why));
+            (finding.verdict, finding.reasons) = (Verdict::Ask, evaluator.interner.single(Verdict::Ask, reason));
         }
     }
 }
 
 /// Why git might run planted code in `place`.
-fn git(scene: &Scene, run: &Run, place: &Path) -> Option<&'static str> {
+fn git(scene: &Scene, run: &Run, directory: &Path) -> Option<&'static str> {
     const FOREIGN: &str = "it would follow the settings of a repository that a confined command could have made";
-    let root = scene.workspace.root_of(place);
-    if root.is_none() && !place.unknown && workspace::temporary_entry(place).is_none() {
+    let root = scene.workspace.root_of(directory);
+    if root.is_none() && !directory.unknown && workspace::temporary_entry(directory).is_none() {
         return None;
     }
-    let Some(found) = scene.disk.ask(place, Question::Hooks).filter(|found| !found.gave_up) else {
+    let Some(found) = scene.disk.ask(directory, Question::Hooks).filter(|found| !found.gave_up) else {
         return Some("its repository could not be looked at, and its hooks would run outside the sandbox");
     };
     let repository = Path::default().join(&found.repository);
@@ -70,7 +70,7 @@ fn git(scene: &Scene, run: &Run, place: &Path) -> Option<&'static str> {
         let is_in = |hooks: &str| hooks.split(' ').any(|known| known == hook);
         // A name with a dot is that of a setting.
         hook.contains('.')
-            || (run.standing != Standing::Understood
+            || (run.behaviour != Behaviour::Understood
                 && (is_in(GENERAL_HOOKS) || own.is_none_or(|(_, hooks)| is_in(hooks))))
     };
     found

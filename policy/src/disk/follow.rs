@@ -15,11 +15,11 @@ const HOPS_MAX: u8 = 1;
 
 /// Settings that hold a secret on some machines and not on others.
 pub(crate) static MAY_HOLD_SECRETS: LazyLock<Vec<PathPattern>> = LazyLock::new(|| {
-    let places = "**/.git/config ~/.gitconfig ~/.config/git/config **/.mcp.json **/mcp.json **/mcp_config.json \
+    let paths = "**/.git/config ~/.gitconfig ~/.config/git/config **/.mcp.json **/mcp.json **/mcp_config.json \
                   **/.claude/settings*.json **/.gemini/settings.json ~/.bashrc ~/.bash_profile ~/.profile ~/.zshrc \
                   ~/.zprofile ~/.zshenv ~/.config/fish/config.fish **/pip.conf **/.yarnrc* **/.cargo/config.toml \
                   **/.aider.conf.yml **/opencode.json* **/.codex/config.toml";
-    places.split_whitespace().filter_map(|place| PathPattern::parse(place).ok()).collect()
+    paths.split_whitespace().filter_map(|path| PathPattern::parse(path).ok()).collect()
 });
 /// Credential files that many projects commit with only settings in them.
 pub(crate) const OFTEN_PLAIN: [&str; 6] =
@@ -64,8 +64,10 @@ impl Follower<'_> {
     fn effect(&mut self, Effect { kind, manner, .. }: &mut Effect) {
         match kind {
             Kind::Run(run) if run.name() == "git" => {
-                for place in run.places.iter().filter(|place| !place.names.iter().any(|name| name == ".git")) {
-                    if self.disk.at(place).is_some_and(|found| found.is_bare) {
+                for directory in
+                    run.directories.iter().filter(|directory| !directory.names.iter().any(|name| name == ".git"))
+                {
+                    if self.disk.at(directory).is_some_and(|found| found.is_bare) {
                         self.opaque("runs git with the settings of a folder that is no checkout");
                     }
                 }
@@ -188,8 +190,8 @@ impl Follower<'_> {
             met.names.last().is_some_and(|name| OFTEN_PLAIN.contains(&name.as_str()))
                 && self.has_secret(met) == Some(false)
         };
-        let is_innocent = real.is_none() && (is_sample || is_plain());
-        self.found.push((Kind::File(access, met.clone()), Manner { is_innocent, ..direct.clone() }));
+        let is_false_positive = real.is_none() && (is_sample || is_plain());
+        self.found.push((Kind::File(access, met.clone()), Manner { is_false_positive, ..direct.clone() }));
         self.found.extend(real.map(|real| (Kind::File(access, real), direct)));
     }
 }

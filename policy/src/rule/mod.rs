@@ -64,7 +64,7 @@ pub(crate) struct Rule {
 #[derive(Clone, Copy)]
 pub(crate) struct Match<'a> {
     pub rule: &'a Rule,
-    /// Where the rule stands in its set.
+    /// The rule's position in its set.
     pub position: usize,
     pub fit: Fit,
     /// How many words of a command the pattern spells out.
@@ -102,7 +102,7 @@ impl Rule {
             (Pattern::Send(pattern), Kind::Send(target)) => pattern.touches(target),
             (Pattern::Tool(_), Kind::Opaque(_)) if allows => Fit::No,
             (Pattern::Tool(pattern), _) if allows => glob::matches(pattern, tool).into(),
-            (Pattern::Tool(pattern), Kind::Call { .. }) => glob::matches_any_case(pattern, tool).into(),
+            (Pattern::Tool(pattern), Kind::ToolCall { .. }) => glob::matches_any_case(pattern, tool).into(),
             _ => Fit::No,
         };
         (fit != Fit::No).then_some((fit, words))
@@ -120,14 +120,14 @@ type Entry = (usize, usize);
 
 /// Patterns of one kind, filed under a lower-case word that whatever they match must contain.
 #[derive(Default)]
-struct Shelf {
+struct PatternIndex {
     keyed: HashMap<String, Vec<Entry>>,
     unkeyed: Vec<Entry>,
     /// For effects whose words are not certain. Allow rules are left out, since they never match on a guess.
     guessable: Vec<Entry>,
 }
 
-impl Shelf {
+impl PatternIndex {
     fn add(&mut self, key: Option<&str>, entry: Entry, restricts: bool) {
         match key {
             Some(key) => self.keyed.entry(key.to_ascii_lowercase()).or_default().push(entry),
@@ -158,12 +158,12 @@ pub(crate) struct RuleSet {
     by_use: HashMap<(&'static str, String), Vec<usize>>,
     /// The rules' positions in the order of their names. Matches come in this order, and so need little sorting.
     ranked: Vec<usize>,
-    runs: HashMap<String, Shelf>,
-    any_run: Shelf,
-    reads: Shelf,
-    writes: Shelf,
-    sends: Shelf,
-    tools: Shelf,
+    runs: HashMap<String, PatternIndex>,
+    any_run: PatternIndex,
+    reads: PatternIndex,
+    writes: PatternIndex,
+    sends: PatternIndex,
+    tools: PatternIndex,
 }
 
 impl RuleSet {
@@ -177,7 +177,7 @@ impl RuleSet {
             rule.uses.iter().for_each(|used| set.by_use.entry(used.clone()).or_default().push(position));
             set.by_name.insert(rule.name.clone(), position);
             for (index, pattern) in rule.patterns.iter().enumerate() {
-                let (shelf, key) = match pattern {
+                let (pattern_index, key) = match pattern {
                     Pattern::Run(pattern) => match pattern.program_key() {
                         Some(program) => (set.runs.entry(program.to_ascii_lowercase()).or_default(), pattern.key()),
                         None => (&mut set.any_run, None),
@@ -187,7 +187,7 @@ impl RuleSet {
                     Pattern::Send(pattern) => (&mut set.sends, pattern.key()),
                     Pattern::Tool(pattern) => (&mut set.tools, pattern.split('.').rfind(|part| glob::is_literal(part))),
                 };
-                shelf.add(key, (rank, index), rule.verdict != Verdict::Allow);
+                pattern_index.add(key, (rank, index), rule.verdict != Verdict::Allow);
             }
         }
         RuleSet { rules, ..set }
@@ -222,16 +222,16 @@ impl RuleSet {
         match kind {
             Kind::Run(run) => {
                 self.any_run.gather([], false, entries);
-                if let Some(shelf) = self.runs.get(&run.name().to_ascii_lowercase()) {
+                if let Some(pattern_index) = self.runs.get(&run.name().to_ascii_lowercase()) {
                     let words = run.arguments().iter().map(String::as_str);
-                    shelf.gather(words.clone(), words.clone().any(glob::has_hole), entries);
+                    pattern_index.gather(words.clone(), words.clone().any(glob::has_hole), entries);
                 }
             }
             Kind::File(Access::Mention | Access::Climb | Access::Branch, _) => {}
             Kind::File(access, path) => {
-                let shelf = if access.changes() { &self.writes } else { &self.reads };
+                let pattern_index = if access.changes() { &self.writes } else { &self.reads };
                 let guess = !path.is_certain() && *access != Access::List;
-                shelf.gather(path.names.iter().map(String::as_str), guess, entries);
+                pattern_index.gather(path.names.iter().map(String::as_str), guess, entries);
             }
             Kind::Send(target) => {
                 let keys = send::keys(target);
@@ -283,6 +283,6 @@ fn steps_per_pattern(kind: &Kind, origin: &Origin) -> usize {
         Kind::File(_, path) => path.names.iter().map(word).sum::<usize>() + 4 * origin.other_projects.len(),
         Kind::Send(Target::Web { url, .. }) => 4 * url.as_str().len(),
         Kind::Send(Target::Chat(chats)) => 16 * chats.len(),
-        Kind::Send(Target::Unclear(_)) | Kind::Call { .. } | Kind::Opaque(_) | Kind::ForkBomb => 0,
+        Kind::Send(Target::Unclear(_)) | Kind::ToolCall { .. } | Kind::Opaque(_) | Kind::ForkBomb => 0,
     }
 }

@@ -7,7 +7,7 @@ use super::expand::remembered;
 use super::state::{Flow, NAMES_MAX, State, Stream};
 use super::syntax::is_name;
 use super::table::{Influence, TABLE};
-use crate::effect::{Access, Kind, Standing};
+use crate::effect::{Access, Behaviour, Kind};
 use crate::glob::{self, SECRET, UNKNOWN};
 use crate::path::Path;
 
@@ -59,7 +59,7 @@ impl Walker<'_> {
             }
             _ => return None,
         };
-        let run = self.run(words, state, input, Standing::Understood);
+        let run = self.run(words, state, input, Behaviour::Understood);
         self.emit(Kind::Run(Box::new(run)));
         Some(flow)
     }
@@ -103,7 +103,7 @@ impl Walker<'_> {
                     self.assign(name, &value, &state)
                 }
                 // `local` fails outside a function.
-                "local" if self.calls.is_empty() => self.assign(name, &UNKNOWN.to_string(), &state),
+                "local" if self.call_stack.is_empty() => self.assign(name, &UNKNOWN.to_string(), &state),
                 _ => self.assign(name, &value, &state),
             };
         }

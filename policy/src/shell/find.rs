@@ -2,7 +2,7 @@
 
 use super::Walker;
 use super::state::{State, Stream};
-use crate::effect::{Access, Standing};
+use crate::effect::{Access, Behaviour};
 use crate::glob::{self, DEEP, STAR, UNKNOWN};
 
 /// Options and tests that leave practically every file in.
@@ -39,7 +39,7 @@ impl Selection {
 }
 
 impl Walker<'_> {
-    pub(super) fn find(&mut self, arguments: &[String], state: &State) -> (Standing, Stream) {
+    pub(super) fn find(&mut self, arguments: &[String], state: &State) -> (Behaviour, Stream) {
         let mut words = arguments.iter().map(String::as_str).enumerate().peekable();
         while words.next_if(|(_, word)| listed("-H -L -P -E -x -s", word)).is_some() {}
         let is_root = |word: &str| !word.starts_with('-') && word != "(" && word != "!";
@@ -107,10 +107,10 @@ impl Walker<'_> {
         }
         match doubt {
             Some(word) => {
-                (Standing::Unknown(format!("its argument {word} is not known to be harmless")), Stream::Unknown)
+                (Behaviour::Unknown(format!("its argument {word} is not known to be harmless")), Stream::Unknown)
             }
-            None if prints_paths => (Standing::Understood, Stream::Paths(selection.paths(&roots).into())),
-            None => (Standing::Understood, Stream::Unknown),
+            None if prints_paths => (Behaviour::Understood, Stream::Paths(selection.paths(&roots).into())),
+            None => (Behaviour::Understood, Stream::Unknown),
         }
     }
 }

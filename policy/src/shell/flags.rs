@@ -9,7 +9,7 @@ static NO_ROLE: Role = Role::None;
 
 /// Arguments sorted by what they are to the program.
 #[derive(Default, Clone)]
-pub(super) struct Reading<'a> {
+pub(super) struct ParsedArgs<'a> {
     pub values: Vec<(&'a Role, &'a str)>,
     pub operands: Vec<(&'a Role, &'a str)>,
     pub switches: Vec<Switch>,
@@ -24,41 +24,41 @@ pub(super) struct Reading<'a> {
 
 pub(super) struct Usage<'a> {
     pub form: Option<&'a Form>,
-    pub reading: Reading<'a>,
+    pub parsed: ParsedArgs<'a>,
     pub first_operand: FirstOperand,
 }
 
 /// Finds the subcommand, then the first of its forms that the arguments fit.
 pub(super) fn read<'a>(mut program: &'a Program, arguments: &'a [String]) -> Usage<'a> {
     let mut first_operand = FirstOperand::Ordinary;
-    let (mut globals, mut rest) = (Reading::default(), arguments);
+    let (mut globals, mut rest) = (ParsedArgs::default(), arguments);
     while !program.subcommands.is_empty() {
-        let mut reading = globals.clone();
-        let after = program.forms.first().map_or(rest, |form| reading.leading_flags(form, rest));
+        let mut parsed = globals.clone();
+        let after = program.forms.first().map_or(rest, |form| parsed.leading_flags(form, rest));
         if first_operand == FirstOperand::Ordinary {
-            first_operand = match reading.doubt.is_none() && after.first().is_some_and(|word| !is_flag(word)) {
+            first_operand = match parsed.doubt.is_none() && after.first().is_some_and(|word| !is_flag(word)) {
                 true => FirstOperand::Subcommand(arguments.len() - after.len()),
                 false => FirstOperand::Unsure,
             };
         }
         let Some(subcommand) = after.first().and_then(|word| program.subcommands.get(word)) else { break };
         (program, rest) = (subcommand, after.get(1..).unwrap_or_default());
-        globals = Reading { has_needed: false, ..reading };
+        globals = ParsedArgs { has_needed: false, ..parsed };
     }
-    let mut best: Option<(&Form, Reading)> = None;
+    let mut best: Option<(&Form, ParsedArgs)> = None;
     for form in &program.forms {
-        let reading = globals.clone().all(form, rest);
-        let fits = reading.doubt.is_none();
-        // Where nothing fits, a form that was at least meant still tells which paths are involved.
-        if fits || best.as_ref().is_none_or(|(form, reading)| !form.needs.is_empty() && !reading.has_needed) {
-            best = Some((form, reading));
+        let parsed = globals.clone().all(form, rest);
+        let fits = parsed.doubt.is_none();
+        // If no form fits, the one that was probably intended still tells which paths are involved.
+        if fits || best.as_ref().is_none_or(|(form, parsed)| !form.needs.is_empty() && !parsed.has_needed) {
+            best = Some((form, parsed));
         }
         if fits {
             break;
         }
     }
-    let (form, reading) = best.map_or((None, globals), |(form, reading)| (Some(form), reading));
-    Usage { form, reading, first_operand }
+    let (form, parsed) = best.map_or((None, globals), |(form, parsed)| (Some(form), parsed));
+    Usage { form, parsed, first_operand }
 }
 
 fn is_flag(word: &str) -> bool {
@@ -72,7 +72,7 @@ fn is_branch(word: &str) -> bool {
     is_plain && is_numbered && !word.starts_with(['.', '/']) && !word.ends_with('/')
 }
 
-impl<'a> Reading<'a> {
+impl<'a> ParsedArgs<'a> {
     pub fn has(&self, switch: Switch) -> bool {
         self.switches.contains(&switch)
     }
@@ -93,7 +93,7 @@ impl<'a> Reading<'a> {
         words
     }
 
-    fn all(mut self, form: &'a Form, mut words: &'a [String]) -> Reading<'a> {
+    fn all(mut self, form: &'a Form, mut words: &'a [String]) -> ParsedArgs<'a> {
         let role_at = |position: usize| form.operands.get(position).or(form.operands.last()).unwrap_or(&NO_ROLE);
         // A word that is only known later could be any flag.
         let has_risky_flag = || !form.any_flag || form.flags.values().any(Flag::matters);

@@ -258,7 +258,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// Reads to the closing quote or, if there is to be none, as the body of a heredoc.
+    /// Reads to the closing quote if `closed`. Otherwise reads to the end of the text, as a heredoc's body.
     pub fn double_quoted(&mut self, parts: &mut Vec<Part>, closed: bool) -> Result<(), NotUnderstood> {
         push_text(parts, "");
         while closed || !self.rest().is_empty() {

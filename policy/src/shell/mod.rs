@@ -93,8 +93,8 @@ pub(crate) fn is_task_runner(name: &str) -> bool {
     table::TABLE.program(name).is_some_and(|program| program.forms.iter().any(takes_tasks))
 }
 
-/// A call of a function, under way.
-struct Call {
+/// A shell function call in progress.
+struct Frame {
     body: Arc<Command>,
     forks_at_entry: (usize, usize),
     forked_self_calls: usize,
@@ -112,7 +112,7 @@ struct Walker<'a> {
     cause: Option<Cause>,
     /// The states at each `break`, `continue` or `return`, joined.
     escaped: Option<State>,
-    calls: Vec<Call>,
+    call_stack: Vec<Frame>,
     uncalled: Vec<(Rc<str>, Arc<Command>)>,
     /// How many pipelines and background jobs enclose this point.
     forks: (usize, usize),
@@ -131,7 +131,7 @@ impl<'a> Walker<'a> {
             pinned: false,
             cause: None,
             escaped: None,
-            calls: Vec::new(),
+            call_stack: Vec::new(),
             uncalled: Vec::new(),
             forks: (0, 0),
             script_on_stdin: false,
@@ -235,7 +235,7 @@ impl<'a> Walker<'a> {
             match path.names.iter().map(String::as_str).take(4).collect::<Vec<_>>().as_slice() {
                 ["dev", "null" | "stdout" | "stderr"] | ["dev", "fd", "1" | "2"] if access != Access::Remove => {}
                 ["dev", "tcp" | "udp", ..] => self.opaque("opens a network connection"),
-                // Only where the shell means to be can it mean to wipe everything.
+                // The floor applies in the intended directory. In one reached only by a failed `cd`, a wipe asks.
                 _ if index > 0 && access.changes() && floor::wipes(&path, self.origin) => {
                     self.opaque("could wipe a home if `cd` fails")
                 }

@@ -1,11 +1,11 @@
 //! The files and hosts that a known program's arguments name, and what it prints.
 
 use super::Walker;
-use super::flags::Reading;
+use super::flags::ParsedArgs;
 use super::state::{State, Stream};
 use super::table::{Form, Prints, Role, Searches, Switch};
 use crate::disk::Filter;
-use crate::effect::{Access, Kind, Manner, Standing, Target};
+use crate::effect::{Access, Behaviour, Kind, Manner, Target};
 use crate::glob::{self, DEEP, NUMBER, SECRET, STAR};
 use crate::observation::Search;
 use crate::{mask, patch};
@@ -14,23 +14,23 @@ use crate::{mask, patch};
 const TEMPORARY: &str = "/tmp/tmp.XXXXXXXXXX";
 
 impl Walker<'_> {
-    pub(super) fn operands(&mut self, form: &Form, reading: &Reading, state: &State, input: &Stream) -> Stream {
+    pub(super) fn operands(&mut self, form: &Form, parsed: &ParsedArgs, state: &State, input: &Stream) -> Stream {
         let mut files = Vec::new();
-        let read = Manner { search: Some(search(form, reading).into()), ..Manner::default() };
+        let read = Manner { search: Some(search(form, parsed).into()), ..Manner::default() };
         // Of git's commands only `grep` prints from files that were not changed, and `diff` with a path outside.
         let is_outside = |(_, path): &(&Role, &str)| path.starts_with('/') || path.starts_with("../");
         let compares_files =
-            reading.has(Switch::Tree) || (reading.operands.len() == 2 && reading.operands.iter().any(is_outside));
+            parsed.has(Switch::Tree) || (parsed.operands.len() == 2 && parsed.operands.iter().any(is_outside));
         let revision = if form.searches == Searches::All && !compares_files { Manner::default() } else { read.clone() };
         let manner = |role: &Role| if *role == Role::Revision { revision.clone() } else { read.clone() };
-        for (role, value) in &reading.values {
-            self.argument(role, value, reading, false, manner(role), state);
+        for (role, value) in &parsed.values {
+            self.argument(role, value, parsed, false, manner(role), state);
         }
-        for (role, value) in &reading.operands {
+        for (role, value) in &parsed.operands {
             let is_file = matches!(role, Role::Read | Role::Tree | Role::List) && *value != "-";
             // Without a file, a search reads its input if that is a pipe, and else the working directory.
             let piped = matches!(input, Stream::Piped | Stream::Paths(_)) && **role == Role::Tree;
-            let searches = reading.has(Switch::Tree) || **role != Role::Read;
+            let searches = parsed.has(Switch::Tree) || **role != Role::Read;
             if is_file
                 && form.default.as_deref().is_some_and(|default| std::ptr::eq(default, *value))
                 && (piped || !searches)
@@ -38,22 +38,22 @@ impl Walker<'_> {
                 continue;
             }
             files.extend(is_file.then_some(*value));
-            self.argument(role, value, reading, reading.has(Switch::Tree), manner(role), state);
-            if is_file && reading.has(Switch::Write) {
+            self.argument(role, value, parsed, parsed.has(Switch::Tree), manner(role), state);
+            if is_file && parsed.has(Switch::Write) {
                 self.touch(Access::Write, value, false, state);
             }
         }
         let is_stdin =
             |(_, value): &(&Role, &str)| *value == "-" || value.starts_with("/dev/") || value.starts_with("if=");
         let takes_input = form.operands.iter().any(|role| matches!(role, Role::Read | Role::Tree | Role::Block));
-        if takes_input && (files.is_empty() || reading.operands.iter().any(is_stdin)) {
+        if takes_input && (files.is_empty() || parsed.operands.iter().any(is_stdin)) {
             self.consume(input);
         }
-        self.transfer(reading, state);
+        self.transfer(parsed, state);
         if form.prints == Prints::Settings {
             self.touch_as(Access::Read, ".", false, Manner { is_git_settings: true, ..Manner::default() }, state);
         }
-        if reading.doubt.is_some() || reading.has(Switch::Alters) {
+        if parsed.doubt.is_some() || parsed.has(Switch::Alters) {
             return Stream::Unknown;
         }
         match form.prints {
@@ -61,19 +61,19 @@ impl Walker<'_> {
             Prints::Modules => return Stream::Text(self.origin.home.join("go/pkg/mod").text().into()),
             _ => {}
         }
-        prints(form, reading, &files, state, input)
+        prints(form, parsed, &files, state, input)
     }
 
-    fn argument(&mut self, role: &Role, value: &str, reading: &Reading, tree: bool, read: Manner, state: &State) {
+    fn argument(&mut self, role: &Role, value: &str, parsed: &ParsedArgs, tree: bool, read: Manner, state: &State) {
         match role {
             Role::Read | Role::Tree | Role::Write | Role::Replace if value == "-" => {}
             Role::List => self.touch(Access::List, value, false, state),
             Role::Read => self.touch_as(Access::Read, value, tree, read, state),
             Role::Tree => self.touch_as(Access::Read, value, true, read, state),
-            Role::Replace if !reading.has(Switch::Append) => self.replace(value, tree, state),
+            Role::Replace if !parsed.has(Switch::Append) => self.replace(value, tree, state),
             Role::Write | Role::Replace => self.touch(Access::Write, value, tree, state),
             Role::Branch if value != "-" => self.touch(Access::Branch, value, false, state),
-            // A name without a dot is looked up at home, and an address not at all.
+            // A name without a dot is resolved locally, and an IP address needs no lookup.
             Role::Host if value.contains('.') && value.parse::<std::net::IpAddr>().is_err() => {
                 self.emit(Kind::Send(Target::lookup(value)));
             }
@@ -125,8 +125,8 @@ impl Walker<'_> {
                     self.opaque("fetches a local file by URL");
                 }
                 None => {
-                    let implied = if reading.has(Switch::Post) { "POST" } else { "GET" };
-                    let method = reading.method.filter(|method| !method.eq_ignore_ascii_case("GET"));
+                    let implied = if parsed.has(Switch::Post) { "POST" } else { "GET" };
+                    let method = parsed.method.filter(|method| !method.eq_ignore_ascii_case("GET"));
                     self.emit(Kind::Send(Target::web(method.unwrap_or(implied), value)));
                 }
             },
@@ -138,10 +138,10 @@ impl Walker<'_> {
     }
 
     /// `cp`, `mv` and `ln`: the last operand is the new name, or the directory that gets the others.
-    fn transfer(&mut self, reading: &Reading, state: &State) {
+    fn transfer(&mut self, parsed: &ParsedArgs, state: &State) {
         let is_transfer = |role: &Role| matches!(role, Role::Copy | Role::Move | Role::Link);
-        let mut sources: Vec<_> = reading.operands.iter().filter(|(role, _)| is_transfer(role)).collect();
-        let destination = match reading.values.iter().rfind(|(role, _)| is_transfer(role)) {
+        let mut sources: Vec<_> = parsed.operands.iter().filter(|(role, _)| is_transfer(role)).collect();
+        let destination = match parsed.values.iter().rfind(|(role, _)| is_transfer(role)) {
             Some((_, directory)) => *directory,
             None if sources.len() > 1 => sources.pop().map_or(".", |(_, last)| *last),
             None => ".",
@@ -150,7 +150,7 @@ impl Walker<'_> {
             if self.fuel == 0 {
                 break;
             }
-            let tree = reading.has(Switch::Tree) || **role != Role::Copy;
+            let tree = parsed.has(Switch::Tree) || **role != Role::Copy;
             // What is in it could be read under its new name, where the disk has nothing to look at yet.
             let search = tree.then(|| {
                 Search { follows_links: true, skip_folders: vec!["node_modules".into()], ..Search::default() }.into()
@@ -166,7 +166,7 @@ impl Walker<'_> {
                 _ => {}
             }
             let name = source.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-            if reading.has(Switch::Prune) && reading.operands.len() > 1 {
+            if parsed.has(Switch::Prune) && parsed.operands.len() > 1 {
                 // To rsync, `dir/` is what is in it. A wildcard stands for some names only, which are not known.
                 let is_contents = source.ends_with('/') || name == ".";
                 if is_contents || !glob::has_hole(name) {
@@ -179,7 +179,7 @@ impl Walker<'_> {
                 let path = state.directory().join(destination);
                 let exists =
                     path.names.len() < 2 || self.origin.cwd.is_within(&path) || self.origin.home.is_within(&path);
-                self.replace(destination, tree && (!exists || reading.has(Switch::Write)), state);
+                self.replace(destination, tree && (!exists || parsed.has(Switch::Write)), state);
             }
             if destination != "/dev/null" {
                 self.replace(&format!("{destination}/{name}"), tree, state);
@@ -188,33 +188,33 @@ impl Walker<'_> {
     }
 
     /// Codex's `apply_patch`, given its patch as an argument or in a heredoc.
-    pub(super) fn apply_patch(&mut self, arguments: &[String], state: &State, input: &Stream) -> Standing {
+    pub(super) fn apply_patch(&mut self, arguments: &[String], state: &State, input: &Stream) -> Behaviour {
         let text = match (arguments, input) {
             ([text], _) => text.as_str(),
             ([], Stream::Text(text)) => text,
             _ => "",
         };
-        let reading = patch::read(text);
-        for change in reading.changes {
+        let parsed = patch::read(text);
+        for change in parsed.changes {
             let manner = Manner { replaces: change.replaces, ..Manner::default() };
             self.touch_as(change.access, &change.path, false, manner, state);
         }
-        match reading.doubt.is_some() || glob::has_hole(text) {
-            true => Standing::Unknown("its patch cannot be read".to_owned()),
-            false => Standing::Understood,
+        match parsed.doubt.is_some() || glob::has_hole(text) {
+            true => Behaviour::Unknown("its patch cannot be read".to_owned()),
+            false => Behaviour::Understood,
         }
     }
 }
 
 /// Which files the program opens if it is given a folder.
-fn search(form: &Form, reading: &Reading) -> Search {
+fn search(form: &Form, parsed: &ParsedArgs) -> Search {
     let mut filter = Filter(Search {
-        skips_hidden: form.searches == Searches::Visible && !reading.has(Switch::Hidden),
-        skips_ignored: form.searches != Searches::All && !reading.has(Switch::Ignored),
-        follows_links: reading.has(Switch::Links),
+        skips_hidden: form.searches == Searches::Visible && !parsed.has(Switch::Hidden),
+        skips_ignored: form.searches != Searches::All && !parsed.has(Switch::Ignored),
+        follows_links: parsed.has(Switch::Links),
         ..Search::default()
     });
-    for (role, value) in &reading.values {
+    for (role, value) in &parsed.values {
         match role {
             Role::Name => filter.glob(value),
             Role::Type => filter.file_type(value),
@@ -226,15 +226,15 @@ fn search(form: &Form, reading: &Reading) -> Search {
     filter.finish()
 }
 
-fn prints(form: &Form, reading: &Reading, files: &[&str], state: &State, input: &Stream) -> Stream {
+fn prints(form: &Form, parsed: &ParsedArgs, files: &[&str], state: &State, input: &Stream) -> Stream {
     let text = |text: String| Stream::Text(text.into());
     let below = |root: &&str| format!("{root}/{DEEP}/{STAR}");
-    let operands = || reading.operands.iter().map(|(_, value)| *value);
+    let operands = || parsed.operands.iter().map(|(_, value)| *value);
     match (form.prints, input) {
-        _ if reading.has(Switch::Names) && !files.is_empty() => Stream::Paths(files.iter().map(below).collect()),
+        _ if parsed.has(Switch::Names) && !files.is_empty() => Stream::Paths(files.iter().map(below).collect()),
         (Prints::Lines, Stream::Paths(_)) if files.is_empty() => input.clone(),
-        (Prints::Copy, Stream::Text(_) | Stream::Paths(_)) if files.is_empty() && !reading.has_flags => input.clone(),
-        (Prints::Arguments, _) if !operands().any(|word| word.contains('\\')) && !reading.has_flags => {
+        (Prints::Copy, Stream::Text(_) | Stream::Paths(_)) if files.is_empty() && !parsed.has_flags => input.clone(),
+        (Prints::Arguments, _) if !operands().any(|word| word.contains('\\')) && !parsed.has_flags => {
             text(operands().collect::<Vec<_>>().join(" "))
         }
         (Prints::Directory, _) if state.directories.len() == 1 => text(state.directory().text()),

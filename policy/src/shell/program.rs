@@ -1,11 +1,11 @@
 //! Running a program: finding it in the table, and following it into whatever it runs in turn.
 
 use super::Walker;
-use super::flags::{self, Reading};
+use super::flags::{self, ParsedArgs};
 use super::state::{Flow, State, Stream};
 use super::syntax::is_name;
 use super::table::{Class, Form, Role, Switch, TABLE};
-use crate::effect::{Access, Cause, FirstOperand, Kind, Run, Standing};
+use crate::effect::{Access, Behaviour, Cause, FirstOperand, Kind, Run};
 use crate::glob::{self, UNKNOWN};
 use crate::path::Path;
 
@@ -16,15 +16,15 @@ const PROJECT_SCRIPTS: [&str; 2] = ["./gradlew", "./mvnw"];
 /// These pay no heed to the environment, beyond the variables that change what runs.
 const IGNORE_ENVIRONMENT: [&str; 9] = ["echo", "printf", "true", "env", "timeout", "nohup", "nice", "sh", "bash"];
 
-fn unknown(why: &str) -> Standing {
-    Standing::Unknown(why.to_owned())
+fn unknown(why: &str) -> Behaviour {
+    Behaviour::Unknown(why.to_owned())
 }
 
 impl Walker<'_> {
-    pub(super) fn run(&mut self, words: &[String], state: &State, input: &Stream, standing: Standing) -> Run {
+    pub(super) fn run(&mut self, words: &[String], state: &State, input: &Stream, behaviour: Behaviour) -> Run {
         self.spend(
             words.iter().map(|word| word.len() + 1).sum::<usize>()
-                + state.directories.iter().map(|place| 4 * place.names.len()).sum::<usize>()
+                + state.directories.iter().map(|directory| 4 * directory.names.len()).sum::<usize>()
                 + state.settings.iter().map(String::len).sum::<usize>(),
         );
         let program = words.first().map_or("", String::as_str);
@@ -38,112 +38,123 @@ impl Walker<'_> {
             _ => None,
         };
         let (words, first_operand) = (words.to_vec(), FirstOperand::Unsure);
-        let (places, settings) = (state.directories.to_vec(), state.settings.iter().cloned().collect());
-        Run { words, location, directory: state.directory(), places, settings, first_operand, standing, input }
+        let (directories, settings) = (state.directories.to_vec(), state.settings.iter().cloned().collect());
+        Run { words, location, directory: state.directory(), directories, settings, first_operand, behaviour, input }
     }
 
     /// Finds the effects of running `words`, and says whether it is a build or test tool.
     pub(super) fn program(&mut self, words: &[String], state: &State, input: &Stream) -> (Flow, bool) {
         let index = self.effects.len();
-        let run = self.run(words, state, input, Standing::Understood);
+        let run = self.run(words, state, input, Behaviour::Understood);
         let (name, location) = (run.name().to_owned(), run.location.clone());
         self.emit(Kind::Run(Box::new(run)));
         let outer = self.cause.replace(Cause { effect: index, words: 0 });
-        let mut call =
-            Invocation { words, name: &name, location, input, first_operand: FirstOperand::Unsure, places: None };
-        let mut standing = unknown("it is too intricate to follow");
+        let mut invocation =
+            Invocation { words, name: &name, location, input, first_operand: FirstOperand::Unsure, directories: None };
+        let mut behaviour = unknown("it is too intricate to follow");
         let flow = self.deeper(state, |walker| {
             let flow;
-            (standing, flow) = walker.invoke(&mut call, state);
+            (behaviour, flow) = walker.invoke(&mut invocation, state);
             flow
         });
-        if standing != Standing::Understood {
+        if behaviour != Behaviour::Understood {
             self.mentions(words, state);
         }
         self.cause = outer;
-        let develops = matches!(standing, Standing::Develops(_));
+        let develops = matches!(behaviour, Behaviour::Develops(_));
         if let Some(Kind::Run(run)) = self.effects.get_mut(index).map(|effect| &mut effect.kind) {
-            (run.standing, run.first_operand) = (standing, call.first_operand);
-            call.places.into_iter().for_each(|places| run.places = places);
+            (run.behaviour, run.first_operand) = (behaviour, invocation.first_operand);
+            invocation.directories.into_iter().for_each(|directories| run.directories = directories);
         }
         (flow, develops)
     }
 
-    fn invoke(&mut self, call: &mut Invocation, state: &State) -> (Standing, Flow) {
-        let (program, arguments) = call.words.split_first().map_or(("", call.words), |(first, rest)| (first, rest));
+    fn invoke(&mut self, invocation: &mut Invocation, state: &State) -> (Behaviour, Flow) {
+        let (program, arguments) =
+            invocation.words.split_first().map_or(("", invocation.words), |(first, rest)| (first, rest));
         let unchanged = Flow::from(state.clone());
         if glob::has_hole(program) {
             self.opaque("runs a program that is only known when it runs");
-            return (Standing::Understood, unchanged);
+            return (Behaviour::Understood, unchanged);
         }
-        let (mut standing, flow) = match (call.name, TABLE.program(call.name)) {
+        let (mut behaviour, flow) = match (invocation.name, TABLE.program(invocation.name)) {
             ("find", _) => {
-                call.first_operand = FirstOperand::Ordinary;
-                let (standing, prints) = self.find(arguments, state);
-                (standing, unchanged.printing(prints))
+                invocation.first_operand = FirstOperand::Ordinary;
+                let (behaviour, prints) = self.find(arguments, state);
+                (behaviour, unchanged.printing(prints))
             }
-            ("apply_patch", _) => (self.apply_patch(arguments, state, call.input), unchanged),
+            ("apply_patch", _) => (self.apply_patch(arguments, state, invocation.input), unchanged),
             (_, None) => (unknown("it is not a program known to be read-only"), unchanged),
             (_, Some(_)) if matches!(arguments, [only] if only == "--version" || only == "--help") => {
-                (Standing::Understood, unchanged)
+                (Behaviour::Understood, unchanged)
             }
             (_, Some(entry)) => {
                 let usage = flags::read(entry, arguments);
-                call.first_operand = usage.first_operand;
+                invocation.first_operand = usage.first_operand;
                 match usage.form {
-                    Some(form) => self.known(call, form, &usage.reading, state),
+                    Some(form) => self.known(invocation, form, &usage.parsed, state),
                     None => (unknown("this use of it is not known to be read-only"), unchanged),
                 }
             }
         };
-        if let Some((directory, _)) = program.rsplit_once('/').filter(|_| call.location.is_some()) {
+        if let Some((directory, _)) = program.rsplit_once('/').filter(|_| invocation.location.is_some()) {
             let is_installed = PROJECT_DIRECTORIES.iter().any(|pattern| glob::matches(pattern, directory));
             let own = self.locate(program, state);
-            standing = match standing {
-                Standing::Develops(places) if is_installed || PROJECT_SCRIPTS.contains(&program) => {
-                    Standing::Develops([places, own].concat())
+            behaviour = match behaviour {
+                Behaviour::Develops(paths) if is_installed || PROJECT_SCRIPTS.contains(&program) => {
+                    Behaviour::Develops([paths, own].concat())
                 }
-                Standing::Understood if is_installed => Standing::Develops(own),
-                Standing::Unknown(_) | Standing::Reveals if is_installed => standing,
+                Behaviour::Understood if is_installed => Behaviour::Develops(own),
+                Behaviour::Unknown(_) | Behaviour::Reveals if is_installed => behaviour,
                 _ => unknown("a program given by its path is not the known one"),
             };
-        } else if state.odd_environment && standing == Standing::Understood && !IGNORE_ENVIRONMENT.contains(&call.name)
+        } else if state.odd_environment
+            && behaviour == Behaviour::Understood
+            && !IGNORE_ENVIRONMENT.contains(&invocation.name)
         {
-            standing = unknown("it is given a variable whose effect on it is not known");
+            behaviour = unknown("it is given a variable whose effect on it is not known");
         }
-        (standing, flow)
+        (behaviour, flow)
     }
 
-    fn known(&mut self, call: &mut Invocation, form: &Form, reading: &Reading, state: &State) -> (Standing, Flow) {
-        let directories = reading.values.iter().filter(|(role, _)| **role == Role::Dir);
+    fn known(
+        &mut self,
+        invocation: &mut Invocation,
+        form: &Form,
+        parsed: &ParsedArgs,
+        state: &State,
+    ) -> (Behaviour, Flow) {
+        let directories = parsed.values.iter().filter(|(role, _)| **role == Role::Dir);
         let mut inside = directories.fold(state.clone(), |inside, (_, directory)| {
             self.touch(Access::List, directory, false, &inside);
             inside.enter(directory)
         });
-        call.places = (inside.directories != state.directories).then(|| inside.directories.to_vec());
-        let mut flow = Flow::from(state.clone()).printing(self.operands(form, reading, &inside, call.input));
-        let in_virtualenv = state.in_virtualenv || call.location.is_some();
-        let mut standing = match (&reading.doubt, form.class) {
+        invocation.directories = (inside.directories != state.directories).then(|| inside.directories.to_vec());
+        let mut flow = Flow::from(state.clone()).printing(self.operands(form, parsed, &inside, invocation.input));
+        let in_virtualenv = state.in_virtualenv || invocation.location.is_some();
+        let mut behaviour = match (&parsed.doubt, form.class) {
             (Some(doubt), _) => unknown(doubt),
-            (None, Class::Understood) => Standing::Understood,
+            (None, Class::Understood) => Behaviour::Understood,
             (None, Class::Installs) if !in_virtualenv => unknown("outside a virtual environment it installs globally"),
-            (None, Class::Develops | Class::Installs) => Standing::Develops(self.places(call.words, reading, &inside)),
-            (None, Class::Reveals) => Standing::Reveals,
+            (None, Class::Develops | Class::Installs) => {
+                Behaviour::Develops(self.build_paths(invocation.words, parsed, &inside))
+            }
+            (None, Class::Reveals) => Behaviour::Reveals,
             (None, Class::Asks) => unknown("it is not read-only"),
         };
-        if ["source", "."].contains(&call.name) && reading.doubt.is_none() {
+        if ["source", "."].contains(&invocation.name) && parsed.doubt.is_none() {
             // Should the script be missing, what follows a `;` would install globally.
             flow.ok.in_virtualenv = true;
         }
-        if standing == Standing::Understood && reading.rest.is_none() && form.operands != [Role::Url] {
-            call.words.iter().for_each(|word| self.reveal(word));
+        if behaviour == Behaviour::Understood && parsed.rest.is_none() && form.operands != [Role::Url] {
+            invocation.words.iter().for_each(|word| self.reveal(word));
         }
-        for (_, script) in reading.values.iter().filter(|(role, _)| **role == Role::Script) {
-            self.covered_by(call.words.len());
-            self.evaluate(script, &inside.child(), call.input);
+        for (_, script) in parsed.values.iter().filter(|(role, _)| **role == Role::Script) {
+            self.covered_by(invocation.words.len());
+            self.evaluate(script, &inside.child(), invocation.input);
         }
-        let (role, mut rest) = reading.rest.unwrap_or((form.operands.last().unwrap_or(&Role::None), &[]));
-        if ["env", "sudo"].contains(&call.name) {
+        let (role, mut rest) = parsed.rest.unwrap_or((form.operands.last().unwrap_or(&Role::None), &[]));
+        if ["env", "sudo"].contains(&invocation.name) {
             while let Some((name, value)) =
                 rest.first().and_then(|word| word.split_once('=')).filter(|pair| is_name(pair.0))
             {
@@ -151,31 +162,31 @@ impl Walker<'_> {
                 rest = rest.get(1..).unwrap_or_default();
             }
         }
-        self.covered_by(call.words.len() - rest.len() + 1);
+        self.covered_by(invocation.words.len() - rest.len() + 1);
         match role {
-            Role::Command if call.name == "env" && rest.is_empty() => self.reveal(&glob::SECRET.to_string()),
-            Role::Command if call.name == "xargs" => self.xargs(rest, reading, &inside, call.input),
-            Role::Command if !rest.is_empty() => flow.prints = self.program(rest, &inside, call.input).0.prints,
+            Role::Command if invocation.name == "env" && rest.is_empty() => self.reveal(&glob::SECRET.to_string()),
+            Role::Command if invocation.name == "xargs" => self.xargs(rest, parsed, &inside, invocation.input),
+            Role::Command if !rest.is_empty() => flow.prints = self.program(rest, &inside, invocation.input).0.prints,
             Role::Script if !rest.is_empty() => drop(self.evaluate(&rest.join(" "), &inside.child(), &Stream::Unknown)),
             // Without `-m`, what follows is a script or a program's text.
-            Role::Tool if !form.needs.is_empty() && !reading.has_needed => {
-                standing = unknown("it runs code that is not followed");
+            Role::Tool if !form.needs.is_empty() && !parsed.has_needed => {
+                behaviour = unknown("it runs code that is not followed");
             }
             Role::Tool => {
                 self.covered_by(0);
                 inside.in_virtualenv =
-                    in_virtualenv || form.class == Class::Develops && !call.name.starts_with("python");
-                if rest.is_empty() || !self.program(rest, &inside, call.input).1 {
-                    standing = unknown("it runs something other than a known build or test tool");
+                    in_virtualenv || form.class == Class::Develops && !invocation.name.starts_with("python");
+                if rest.is_empty() || !self.program(rest, &inside, invocation.input).1 {
+                    behaviour = unknown("it runs something other than a known build or test tool");
                 }
             }
-            Role::Shell if !self.shell(call, rest, reading, &inside) => {
-                standing = unknown("the script it would run cannot be seen");
+            Role::Shell if !self.shell(invocation, rest, parsed, &inside) => {
+                behaviour = unknown("the script it would run cannot be seen");
             }
             _ => {}
         }
         self.covered_by(0);
-        (standing, flow)
+        (behaviour, flow)
     }
 
     /// From here on, an allow rule for the enclosing program must spell out this many words to cover an effect.
@@ -184,21 +195,21 @@ impl Walker<'_> {
     }
 
     /// Follows a shell into its script, and says whether that could be done.
-    fn shell(&mut self, call: &Invocation, rest: &[String], reading: &Reading, state: &State) -> bool {
+    fn shell(&mut self, invocation: &Invocation, rest: &[String], parsed: &ParsedArgs, state: &State) -> bool {
         let mut inside = state.child();
-        match (rest.split_first(), call.input) {
-            (Some((script, arguments)), _) if reading.has(Switch::Inline) => {
+        match (rest.split_first(), invocation.input) {
+            (Some((script, arguments)), _) if parsed.has(Switch::Inline) => {
                 inside.arguments = Some(arguments.get(1..).unwrap_or_default().into());
-                self.evaluate(script, &inside, call.input);
+                self.evaluate(script, &inside, invocation.input);
             }
-            (Some((file, arguments)), _) if !reading.has(Switch::First) && file != "-" => {
+            (Some((file, arguments)), _) if !parsed.has(Switch::First) && file != "-" => {
                 // Spelled so that it cannot be taken for an installed program.
                 let file = match file.find('/') {
                     None => format!("./{file}"),
                     Some(0) => format!("/.{file}"),
                     Some(_) => file.clone(),
                 };
-                self.program(&[&[file], arguments].concat(), &inside, call.input);
+                self.program(&[&[file], arguments].concat(), &inside, invocation.input);
             }
             (_, Stream::Text(script)) => {
                 self.covered_by(usize::MAX);
@@ -211,19 +222,19 @@ impl Walker<'_> {
         true
     }
 
-    fn xargs(&mut self, command: &[String], reading: &Reading, state: &State, input: &Stream) {
+    fn xargs(&mut self, command: &[String], parsed: &ParsedArgs, state: &State, input: &Stream) {
         self.consume(input);
         if command.is_empty() {
             return;
         }
         let items = match input {
-            Stream::Paths(paths) if !reading.has(Switch::Alters) => paths.to_vec(),
-            Stream::Text(text) if !reading.has(Switch::Alters) && !text.contains(['\'', '"', '\\']) => {
+            Stream::Paths(paths) if !parsed.has(Switch::Alters) => paths.to_vec(),
+            Stream::Text(text) if !parsed.has(Switch::Alters) && !text.contains(['\'', '"', '\\']) => {
                 text.split_whitespace().map(str::to_owned).collect()
             }
             _ => vec![UNKNOWN.into()],
         };
-        let placeholder = reading.values.iter().rfind(|(role, _)| **role == Role::Placeholder);
+        let placeholder = parsed.values.iter().rfind(|(role, _)| **role == Role::Placeholder);
         // Text may be cut into lines or batches anywhere, so it is tried both as it stands and as unknown.
         let unknown = vec![UNKNOWN.to_string()];
         for items in [Some(&items), matches!(input, Stream::Text(_)).then_some(&unknown)].into_iter().flatten() {
@@ -262,29 +273,29 @@ impl Walker<'_> {
     }
 
     /// Where a build tool works: its directory, and every argument that could lead out of it.
-    fn places(&mut self, words: &[String], reading: &Reading, state: &State) -> Vec<Path> {
-        let mut places = state.directories.to_vec();
+    fn build_paths(&mut self, words: &[String], parsed: &ParsedArgs, state: &State) -> Vec<Path> {
+        let mut paths = state.directories.to_vec();
         let is_text = |word: &str| {
             // The tool may expand a `~` that the shell left, as npm does in `--prefix=~/.local`.
             let known = |(role, value): &(&Role, &str)| {
                 (**role == Role::Text || (**role == Role::Dir && !value.starts_with('~'))) && word.ends_with(value)
             };
-            reading.values.iter().take(64).any(known)
+            parsed.values.iter().take(64).any(known)
         };
         // What follows a runner is judged as a command of its own.
-        let own = words.len() - reading.rest.map_or(0, |(_, rest)| rest.len());
+        let own = words.len() - parsed.rest.map_or(0, |(_, rest)| rest.len());
         for word in words.iter().take(own).skip(1).filter(|word| !is_text(word)) {
             let value = match word.strip_prefix('-') {
                 Some(flag) if !word.contains('=') => flag.get(1..).unwrap_or_default(),
                 _ => word.split_once('=').map_or(word.as_str(), |(_, value)| value),
             };
             if value.starts_with('~') || value.contains("://") {
-                places.push(Path::unknown());
+                paths.push(Path::unknown());
             } else if value.starts_with('/') || value.contains("..") || glob::is_unknown(value) {
-                places.extend(self.locate(value, state));
+                paths.extend(self.locate(value, state));
             }
         }
-        places
+        paths
     }
 }
 
@@ -295,5 +306,5 @@ struct Invocation<'a> {
     input: &'a Stream,
     first_operand: FirstOperand,
     /// Set if its options name a folder to work in.
-    places: Option<Vec<Path>>,
+    directories: Option<Vec<Path>>,
 }

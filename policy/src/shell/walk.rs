@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::state::{Flow, NAMES_MAX, State, Stream, is_number};
 use super::syntax::{Command, Connector, Redirect, Word};
-use super::{Call, Walker};
+use super::{Frame, Walker};
 use crate::effect::{Access, Kind};
 use crate::glob::UNKNOWN;
 
@@ -86,7 +86,7 @@ impl Walker<'_> {
         Flow::from(state.join(&flow.either())).printing(flow.prints)
     }
 
-    /// Follows a loop's body until another round would teach nothing new.
+    /// Follows a loop's body until the state reaches a fixed point.
     fn repeat(&mut self, state: &State, mut round: impl FnMut(&mut Self, &State) -> State) -> Flow {
         let mut state = state.clone();
         loop {
@@ -142,16 +142,16 @@ impl Walker<'_> {
     ) -> Flow {
         self.uncalled.retain(|(_, other)| !Arc::ptr_eq(other, body));
         let (pipelines, jobs) = self.forks;
-        if let Some(call) = self.calls.iter_mut().find(|call| Arc::ptr_eq(&call.body, body)) {
-            call.forked_self_calls += usize::from(pipelines > call.forks_at_entry.0);
-            let bomb = jobs > call.forks_at_entry.1 || call.forked_self_calls > 1;
+        if let Some(frame) = self.call_stack.iter_mut().find(|frame| Arc::ptr_eq(&frame.body, body)) {
+            frame.forked_self_calls += usize::from(pipelines > frame.forks_at_entry.0);
+            let bomb = jobs > frame.forks_at_entry.1 || frame.forked_self_calls > 1;
             self.emit(if bomb { Kind::ForkBomb } else { Kind::Opaque("calls itself") });
             return state.clone().into();
         }
-        self.calls.push(Call { body: body.clone(), forks_at_entry: self.forks, forked_self_calls: 0 });
+        self.call_stack.push(Frame { body: body.clone(), forks_at_entry: self.forks, forked_self_calls: 0 });
         let inside = State { arguments: arguments.map(Rc::from), ..state.clone() };
         let after = self.command(body, &inside, input).either();
-        self.calls.pop();
+        self.call_stack.pop();
         // Any assignment may have been to a local variable.
         let after = self.with_escapes(after).join(&inside);
         State { arguments: state.arguments.clone(), ..after }.into()

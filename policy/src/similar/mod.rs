@@ -10,15 +10,15 @@ pub(crate) use usage::{is_interpreter, runs_anything};
 
 use crate::budget::Budget;
 use crate::effect::{Access, Kind, LOOKUP, Manner, Run, Target};
-use crate::ground::{Ground, Source};
+use crate::evaluate::Evaluator;
 use crate::json::Json;
 use crate::judge::{Finding, Scene};
 use crate::path::Path;
+use crate::reason::{Reason, Source};
 use crate::rule::Fit;
-use crate::weigh::Weigher;
 use crate::{Verdict, glob, tools, workspace};
 
-/// More different effects than this are no everyday action.
+/// An action with more distinct effects than this gets no grant for similar actions.
 const NEEDS_MAX: usize = 16;
 const HELD_MAX: usize = 64;
 const MENTIONS_MAX: usize = 256;
@@ -73,7 +73,7 @@ impl Need {
 /// Also allows the findings that a rule with `similar = true` covers.
 pub(crate) fn find(
     scene: &Scene,
-    weigher: &mut Weigher,
+    evaluator: &mut Evaluator,
     findings: &mut [Finding],
     budget: &mut Budget,
 ) -> Option<Similar> {
@@ -82,14 +82,14 @@ pub(crate) fn find(
     if held.is_empty() || held.len() > HELD_MAX || findings.iter().any(|finding| finding.verdict == Verdict::Deny) {
         return None;
     }
-    let is_unruled = |ground: &Ground| matches!(ground.source, Source::Nothing | Source::Preset | Source::Remark);
-    let unruled = weigher.interner.lists_where(is_unruled);
-    let grantable = weigher.interner.lists_where(|ground| is_unruled(ground) || ground.offers_similar);
-    let mut finder = Finder { scene, weigher, budget, home: Home::of(scene), mentions: 0 };
+    let is_unruled = |reason: &Reason| matches!(reason.source, Source::Nothing | Source::Preset | Source::Remark);
+    let unruled = evaluator.interner.lists_where(is_unruled);
+    let grantable = evaluator.interner.lists_where(|reason| is_unruled(reason) || reason.offers_similar);
+    let mut finder = Finder { scene, evaluator, budget, scope: GrantScope::of(scene), mentions: 0 };
     let mut needs: Vec<(usize, Option<Need>)> = Vec::new();
     for at in held {
         let finding = findings.get(at)?;
-        let is_grantable = grantable.get(finding.grounds) == Some(&true);
+        let is_grantable = grantable.get(finding.reasons) == Some(&true);
         // A runner's use names the command that it runs.
         let outer = finding.effect.cause.filter(|_| matches!(finding.effect.kind, Kind::Run(_)) && is_grantable);
         if outer.is_some_and(|outer| needs.iter().any(|(at, need)| *at == outer.effect && need.is_some())) {
@@ -103,14 +103,14 @@ pub(crate) fn find(
     needs.retain(|(at, need)| {
         let Some((finding, need)) = findings.get_mut(*at).zip(need.as_ref()) else { return true };
         let inherited = allowed.iter().find(|(at, _)| finding.effect.cause.is_some_and(|outer| outer.effect == *at));
-        let grounds = match inherited.filter(|_| need.covered_by.is_empty()) {
-            _ if unruled.get(finding.grounds) != Some(&true) => None,
-            Some((_, grounds)) => Some(*grounds),
-            None => rules::allowing(scene, finder.weigher, &need.covered_by),
+        let reasons = match inherited.filter(|_| need.covered_by.is_empty()) {
+            _ if unruled.get(finding.reasons) != Some(&true) => None,
+            Some((_, reasons)) => Some(*reasons),
+            None => rules::allowing(scene, finder.evaluator, &need.covered_by),
         };
-        let Some(grounds) = grounds else { return true };
-        (finding.verdict, finding.grounds) = (Verdict::Allow, grounds);
-        allowed.push((*at, grounds));
+        let Some(reasons) = reasons else { return true };
+        (finding.verdict, finding.reasons) = (Verdict::Allow, reasons);
+        allowed.push((*at, reasons));
         false
     });
     // An inner command that is still held has no need of its own to stand on.
@@ -123,18 +123,18 @@ pub(crate) fn find(
     let needs = needs.into_iter().map(|(at, need)| need.filter(|need| !need.covered_by.is_empty() || !is_orphan(at)));
     let mut needs: Vec<Need> = needs.collect::<Option<_>>()?;
     needs.retain(|need| !need.covered_by.is_empty());
-    finder.home.similar(scene, needs)
+    finder.scope.similar(scene, needs)
 }
 
 /// What a grant belongs to: the project's repository, or else the project.
-struct Home {
+struct GrantScope {
     /// The repository's own folder, which its worktrees share.
     repository: Option<String>,
     folder: Path,
 }
 
-impl Home {
-    fn of(scene: &Scene) -> Home {
+impl GrantScope {
+    fn of(scene: &Scene) -> GrantScope {
         let project = &scene.origin.project;
         let repository =
             scene.disk.at(project).map(|found| found.repository.clone()).filter(|folder| !folder.is_empty());
@@ -142,7 +142,7 @@ impl Home {
             Some(checkout) => Path::default().join(checkout),
             None => project.clone(),
         };
-        Home { repository, folder }
+        GrantScope { repository, folder }
     }
 
     /// The names of `path` below the checkout that holds it, if that is one of this repository.
@@ -192,9 +192,9 @@ impl Home {
 
 struct Finder<'f, 'a> {
     scene: &'f Scene<'f>,
-    weigher: &'f mut Weigher<'a>,
+    evaluator: &'f mut Evaluator<'a>,
     budget: &'f mut Budget,
-    home: Home,
+    scope: GrantScope,
     mentions: usize,
 }
 
@@ -203,7 +203,7 @@ impl Finder<'_, '_> {
     fn need(&mut self, at: usize, findings: &[Finding]) -> Option<Need> {
         let effect = &findings.get(at)?.effect;
         // It would let through, without limit, larger calls than the budget does.
-        if self.weigher.has_limit(&effect.kind, self.budget).ok()? {
+        if self.evaluator.has_limit(&effect.kind, self.budget).ok()? {
             return None;
         }
         match &effect.kind {
@@ -225,7 +225,7 @@ impl Finder<'_, '_> {
             Kind::Send(Target::Chat(chat)) if !chat.contains([',', ';', '\n']) && !chat.is_empty() => {
                 Some(Need::of("send", chat.split('/').next()?.to_owned()))
             }
-            Kind::Call { .. } => self.call(),
+            Kind::ToolCall { .. } => self.call(),
             _ => None,
         }
     }
@@ -238,33 +238,37 @@ impl Finder<'_, '_> {
             return is_prose.then_some(());
         }
         for path in [path].into_iter().chain(&self.scene.disk.resolve(path)) {
-            let is_restricted = self.weigher.restricts_reading(path, self.budget).ok()?;
+            let is_restricted = self.evaluator.restricts_reading(path, self.budget).ok()?;
             (!is_restricted && !crate::disk::may_hold_secret(path, self.scene.origin)).then_some(())?;
         }
         Some(())
     }
 
     fn run(&mut self, run: &Run) -> Option<Need> {
-        let (scene, home) = (self.scene, &self.home);
+        let (scene, scope) = (self.scene, &self.scope);
         let script = |text: &str| {
             let spellings: BTreeSet<_> = run
-                .places
+                .directories
                 .iter()
-                .map(|place| place.join(text))
+                .map(|directory| directory.join(text))
                 .map(|path| {
                     let is_input = path.names.first().is_some_and(|top| top == "dev" || top == "proc");
-                    (path.is_certain() && !is_input).then(|| home.spell(scene, &path))
+                    (path.is_certain() && !is_input).then(|| scope.spell(scene, &path))
                 })
                 .collect();
             spellings.first().filter(|_| spellings.len() == 1)?.clone()
         };
         let usage = Usage::of(run, &script)?;
         let mut elsewhere = BTreeSet::new();
-        for place in &run.places {
-            place.is_certain().then_some(())?;
-            if home.below(scene, place).is_none() {
-                let is_scratch = scene.workspace.is_own_folder(place);
-                elsewhere.insert(if is_scratch { "a scratch folder".to_owned() } else { home.spell(scene, place) });
+        for directory in &run.directories {
+            directory.is_certain().then_some(())?;
+            if scope.below(scene, directory).is_none() {
+                let is_scratch = scene.workspace.is_own_folder(directory);
+                elsewhere.insert(if is_scratch {
+                    "a scratch folder".to_owned()
+                } else {
+                    scope.spell(scene, directory)
+                });
             }
         }
         let elsewhere = Vec::from_iter(elsewhere).join(" or ");
@@ -278,16 +282,16 @@ impl Finder<'_, '_> {
         let (certain, _) = path.split_at_hole();
         if path.unknown
             || scene.workspace.loses(path, manner)
-            || self.weigher.restricts_reading(path, self.budget).ok()?
+            || self.evaluator.restricts_reading(path, self.budget).ok()?
         {
             return None;
         }
-        let limits = self.weigher.coding_rules(&Kind::File(Access::Write, path.clone()), self.budget).ok()?;
+        let limits = self.evaluator.coding_rules(&Kind::File(Access::Write, path.clone()), self.budget).ok()?;
         let is_protected = limits.iter().any(|found| found.rule.verdict != Verdict::Allow && found.fit != Fit::No);
         // A link is an effect of its own, so each end is spelled as it stands.
         let spelled = match scene.disk.resolve(path) {
             Some(_) => scene.origin.abbreviate(&certain),
-            None => self.home.spell(scene, &certain),
+            None => self.scope.spell(scene, &certain),
         };
         let part = |text: String| Part { key: "write", text, elsewhere: String::new() };
         let mut covered_by = Vec::from_iter(path.is_certain().then(|| part(spelled.clone())));
@@ -301,7 +305,7 @@ impl Finder<'_, '_> {
             covered_by.push(part(format!("{name}/")));
             (folder, text) = (up.parent(), name.rsplit_once('/').map(|(parent, _)| parent));
         }
-        // A skill's files are one text to an agent, so whoever may write its `SKILL.md` has a say in all.
+        // An agent reads a skill's files together, so permission to write its `SKILL.md` covers them all.
         let skill = spelled.rsplit_once("/skills/").and_then(|(above, rest)| Some((above, rest.split_once('/')?.0)));
         let is_only_a_skill =
             limits.iter().all(|found| found.fit == Fit::No || found.rule.name == "agent-configuration");

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::{Offer, Part, Similar};
-use crate::ground::{Ground, Source};
+use crate::evaluate::Evaluator;
 use crate::judge::Scene;
+use crate::reason::{Reason, Source};
 use crate::rule::Fit;
-use crate::weigh::Weigher;
 use crate::{Shown, Verdict};
 
-/// The list of grounds with the first such rule that names one of `parts`.
-pub(super) fn allowing(scene: &Scene, weigher: &mut Weigher, parts: &[Part]) -> Option<usize> {
+/// The list of reasons with the first such rule that names one of `parts`.
+pub(super) fn allowing(scene: &Scene, evaluator: &mut Evaluator, parts: &[Part]) -> Option<usize> {
     let rules = &scene.policy.rules;
     let named =
         parts.iter().filter(|part| part.elsewhere.is_empty()).flat_map(|part| rules.covering(part.key, &part.text));
-    let position = named.copied().find(|position| weigher.applies(*position) == Ok(true))?;
-    let ground = Ground::of(rules.rules.get(position)?, Source::Rule, Fit::Yes);
-    Some(weigher.interner.single(Verdict::Allow, ground))
+    let position = named.copied().find(|position| evaluator.applies(*position) == Ok(true))?;
+    let reason = Reason::of(rules.rules.get(position)?, Source::Rule, Fit::Yes);
+    Some(evaluator.interner.single(Verdict::Allow, reason))
 }
 
 impl Similar {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::effect::{FirstOperand, Run, Standing};
+use crate::effect::{Behaviour, FirstOperand, Run};
 use crate::glob;
 
 const WORDS_MAX: usize = 5;
@@ -42,9 +42,9 @@ struct Words {
     consoles: List,
     credentials: List,
     code: List,
-    bold: List,
+    skip_checks: List,
     targets: List,
-    places: List,
+    environments: List,
     text: List,
     verbs: List,
 }
@@ -110,14 +110,16 @@ pub(super) struct Usage {
     /// Remotes, hosts, and whatever else says where it acts.
     targets: BTreeSet<String>,
     /// Flags that skip a check.
-    bold: BTreeSet<String>,
+    skip_checks: BTreeSet<String>,
 }
 
 impl Usage {
     /// `None` if no grant for similar actions may cover the run. `script` spells the path of a program or a script.
     pub fn of(run: &Run, script: &dyn Fn(&str) -> Option<String>) -> Option<Usage> {
         let is_secret = run.words.iter().any(|word| word.contains(glob::SECRET));
-        if run.standing == Standing::Reveals || is_secret || run.settings.iter().any(|setting| glob::has_hole(setting))
+        if run.behaviour == Behaviour::Reveals
+            || is_secret
+            || run.settings.iter().any(|setting| glob::has_hole(setting))
         {
             return None;
         }
@@ -127,7 +129,7 @@ impl Usage {
             words.drain(1..=options);
         }
         // Such a use is ordinary work, and is held only for where it runs.
-        let is_ordinary_git = run.name() == "git" && matches!(run.standing, Standing::Develops(_));
+        let is_ordinary_git = run.name() == "git" && matches!(run.behaviour, Behaviour::Develops(_));
         match words
             .get(1)
             .filter(|command| is_ordinary_git && ["checkout", "switch", "stash", "branch"].contains(&command.as_str()))
@@ -140,7 +142,7 @@ impl Usage {
 
     /// As a card and a rule spell it.
     pub fn text(&self) -> String {
-        self.join(self.bold.iter())
+        self.join(self.skip_checks.iter())
     }
 
     /// The same use without the flags that skip a check.
@@ -151,15 +153,15 @@ impl Usage {
     /// For `git push origin`, the same use with no remote named, which can already push to any.
     pub fn by_default_remote(&self) -> Option<String> {
         let is_plain = self.head == ["git", "push", "origin"] && self.settings.is_empty() && self.targets.is_empty();
-        (is_plain && self.bold.is_empty()).then(|| "git push".to_owned())
+        (is_plain && self.skip_checks.is_empty()).then(|| "git push".to_owned())
     }
 
-    fn join<'w>(&'w self, bold: impl Iterator<Item = &'w String>) -> String {
+    fn join<'w>(&'w self, skip_checks: impl Iterator<Item = &'w String>) -> String {
         let quoted = |word: &String| match word.contains(|c: char| c.is_whitespace() || "'\"`\\".contains(c)) {
             true => crate::json::quote(word),
             false => word.clone(),
         };
-        let words = self.settings.iter().chain(&self.head).chain(&self.targets).chain(bold);
+        let words = self.settings.iter().chain(&self.head).chain(&self.targets).chain(skip_checks);
         Vec::from_iter(words.map(quoted)).join(" ")
     }
 
@@ -240,7 +242,7 @@ impl Usage {
             .then_some(())?;
         self.head.extend([command].into_iter().chain(named).cloned());
         self.targets.extend(flags.clone().filter(|flag| flag.starts_with("--force")).cloned());
-        self.bold.extend(flags.filter(|flag| ["--tags", "--no-verify"].contains(&flag.as_str())).cloned());
+        self.skip_checks.extend(flags.filter(|flag| ["--tags", "--no-verify"].contains(&flag.as_str())).cloned());
         Some(())
     }
 
@@ -265,7 +267,7 @@ impl Usage {
         let posts = ["-f", "-F", "--input", "--field", "--raw-field"]
             .iter()
             .any(|flag| arguments.iter().any(|word| word.starts_with(flag)));
-        self.bold.remove("-f");
+        self.skip_checks.remove("-f");
         if posts && !self.targets.iter().any(|target| target.starts_with("--method=")) {
             self.targets.insert("--method=POST".to_owned());
         }
@@ -330,7 +332,7 @@ impl Usage {
         (named > 0 || !needs_subcommand).then_some(())
     }
 
-    /// Answers the flag's name without its dashes.
+    /// Returns the flag's name without its dashes.
     fn flag(&mut self, flag: &str) -> Option<String> {
         let (name, words) = (flag.trim_start_matches('-'), &LISTS.words);
         let is_long = flag.starts_with("--");
@@ -344,11 +346,12 @@ impl Usage {
         {
             return None;
         }
-        self.targets.extend((is_long && words.places.has_part_of(name)).then(|| flag.to_owned()));
+        self.targets.extend((is_long && words.environments.has_part_of(name)).then(|| flag.to_owned()));
         if name.len() > 1
-            && (words.bold.has(name) || name.split('-').any(|part| part.len() > 1 && words.bold.has(part)))
+            && (words.skip_checks.has(name)
+                || name.split('-').any(|part| part.len() > 1 && words.skip_checks.has(part)))
         {
-            self.bold.insert(format!("--{name}"));
+            self.skip_checks.insert(format!("--{name}"));
         } else if !is_long && !words.targets.has(name) {
             // `-XDELETE` and `-Hhost` carry a value.
             if let Some((letter, value)) = name
@@ -360,8 +363,8 @@ impl Usage {
             }
             // Go's flags are words, with one dash.
             let is_cluster = self.head.first().is_none_or(|program| program != "go");
-            let letters = name.chars().map(String::from).filter(|letter| is_cluster && words.bold.has(letter));
-            self.bold.extend(letters.map(|letter| format!("-{letter}")));
+            let letters = name.chars().map(String::from).filter(|letter| is_cluster && words.skip_checks.has(letter));
+            self.skip_checks.extend(letters.map(|letter| format!("-{letter}")));
         }
         Some(name.to_owned())
     }
@@ -400,7 +403,7 @@ impl Usage {
             self.targets.insert(
                 word.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(word, |(name, _)| name).to_owned(),
             );
-        } else if (words.places.has_part_of(word) && is_plain) || is_setting {
+        } else if (words.environments.has_part_of(word) && is_plain) || is_setting {
             self.targets.insert(word.to_owned());
         } else if let Some(host) = host_in(word) {
             (!glob::has_hole(&host)).then_some(())?;

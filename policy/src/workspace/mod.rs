@@ -1,11 +1,11 @@
 //! Where the `coding` preset lets an agent work, and what it may do there.
 
-mod places;
+mod folders;
 
-pub(crate) use places::{is_agents_temporary, is_build_output, is_project, temporary_entry, without_settings_above};
+pub(crate) use folders::{is_agents_temporary, is_build_output, is_project, temporary_entry, without_settings_above};
 
 use crate::disk::{Disk, Question};
-use crate::effect::{Access, Effect, Kind, Manner, Replacer, Run, Standing};
+use crate::effect::{Access, Behaviour, Effect, Kind, Manner, Replacer, Run};
 use crate::glob;
 use crate::observation::{FileKind, GitState};
 use crate::path::{Origin, Path};
@@ -20,7 +20,7 @@ pub(crate) struct Workspace<'a> {
     stated: Vec<Path>,
     origin: &'a Origin,
     disk: &'a Disk<'a>,
-    /// The temporary entries that the action writes, and whether it moves anything. The disk was looked at before that.
+    /// The temporary entries that the action writes, and whether it moves anything. Observations predate both.
     written: Vec<Path>,
     moves: bool,
 }
@@ -41,7 +41,7 @@ impl<'a> Workspace<'a> {
             })
         };
         let written = files().filter(|(access, _)| *access == Access::Write).take(64);
-        let written = written.filter_map(|(_, path)| places::temporary_entry(path)).collect();
+        let written = written.filter_map(|(_, path)| folders::temporary_entry(path)).collect();
         Workspace { stated, origin, disk, written, moves: files().any(|(access, _)| access == Access::Move) }
     }
 
@@ -81,12 +81,12 @@ impl<'a> Workspace<'a> {
     /// Whether `path` lies in the workspace and is a build's output.
     pub fn is_disposable(&self, path: &Path) -> bool {
         self.root_of(path)
-            .is_some_and(|root| places::is_build_output(path.names.get(root.names.len()..).unwrap_or_default()))
+            .is_some_and(|root| folders::is_build_output(path.names.get(root.names.len()..).unwrap_or_default()))
     }
 
     /// Whether `path` is the agent's own in the temporary folder: a file right there, or in a folder that it has made.
     pub fn is_scratch(&self, path: &Path, manner: &Manner) -> bool {
-        let Some(entry) = places::temporary_entry(path).filter(|_| !manner.is_indirect) else { return false };
+        let Some(entry) = folders::temporary_entry(path).filter(|_| !manner.is_indirect) else { return false };
         let origin = self.origin;
         if [&origin.project, &origin.home, &origin.broker_home].iter().any(|kept| kept.is_within(&entry)) {
             return false;
@@ -94,7 +94,7 @@ impl<'a> Workspace<'a> {
         let is_entry = *path == entry;
         match self.disk.at(&entry) {
             Some(found) if self.disk.resolve(&entry).is_some() || found.gave_up => false,
-            _ if places::is_agents_temporary(&entry) => path.stem().len() > entry.names.len(),
+            _ if folders::is_agents_temporary(&entry) => path.stem().len() > entry.names.len(),
             Some(found) => match found.kind {
                 FileKind::Missing | FileKind::File => true,
                 // `mkdir -p` and `cp` name a folder too, and the files that they put in it are effects of their own.
@@ -105,23 +105,24 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    /// A folder that the agent has made in the temporary one, where it may try things out.
-    pub fn is_own_folder(&self, place: &Path) -> bool {
+    /// Whether this is a scratch folder that the agent made under the temporary directory.
+    pub fn is_own_folder(&self, folder: &Path) -> bool {
         let is_own =
             |entry: Path| self.written.contains(&entry) || self.disk.at(&entry).is_some_and(|found| found.is_new);
-        self.is_scratch(&place.clone().tree(), &Manner::default()) && places::temporary_entry(place).is_some_and(is_own)
+        self.is_scratch(&folder.clone().tree(), &Manner::default())
+            && folders::temporary_entry(folder).is_some_and(is_own)
     }
 
     /// Whether it makes a repository in the temporary folder, or gives one there an author.
     fn sets_up_trial(&self, run: &Run) -> bool {
-        let is_temporary = |place: &Path| places::temporary_entry(&place.join("new")).is_some();
+        let is_temporary = |folder: &Path| folders::temporary_entry(&folder.join("new")).is_some();
         match Vec::from_iter(run.words.iter().map(String::as_str)).as_slice() {
             ["git", "config", "user.name" | "user.email", _] => {
-                run.places.iter().all(|place| self.is_own_folder(place))
+                run.directories.iter().all(|folder| self.is_own_folder(folder))
             }
             // The folder that it names is an effect of its own.
             ["git", "init", .., name] if !name.starts_with('-') && run.words.len() == 3 => {
-                run.places.iter().all(is_temporary)
+                run.directories.iter().all(is_temporary)
             }
             _ => false,
         }
@@ -138,14 +139,14 @@ impl<'a> Workspace<'a> {
             Kind::File(access, path) => (*access, path),
             Kind::Run(run) if self.sets_up_trial(run) => return Ok(()),
             Kind::Run(run) => {
-                let Standing::Develops(places) = &run.standing else { return Err(None) };
-                let is_inside = |place: &Path| {
-                    self.root_of(place).is_some() || self.is_own_folder(place) || place.names == ["dev", "null"]
+                let Behaviour::Develops(paths) = &run.behaviour else { return Err(None) };
+                let is_inside = |path: &Path| {
+                    self.root_of(path).is_some() || self.is_own_folder(path) || path.names == ["dev", "null"]
                 };
-                let really = |place: &Path| {
-                    *place == self.origin.cwd || self.disk.resolve(place).is_none_or(|real| is_inside(&real))
+                let really = |path: &Path| {
+                    *path == self.origin.cwd || self.disk.resolve(path).is_none_or(|real| is_inside(&real))
                 };
-                return if places.iter().all(|place| is_inside(place) && really(place)) { Ok(()) } else { outside() };
+                return if paths.iter().all(|path| is_inside(path) && really(path)) { Ok(()) } else { outside() };
             }
             _ => return Err(None),
         };
@@ -186,7 +187,7 @@ impl<'a> Workspace<'a> {
                 _ => may_discard,
             },
             FileKind::File if self.moves => may_discard,
-            FileKind::File if places::is_throwaway(path) => Ok(()),
+            FileKind::File if folders::is_throwaway(path) => Ok(()),
             FileKind::File => match self.disk.ask(&named, Question::Git).map(|found| found.git) {
                 Some(GitState::Saved) => Ok(()),
                 Some(GitState::Untracked | GitState::Ignored) if found.is_new => Ok(()),
@@ -202,7 +203,7 @@ impl<'a> Workspace<'a> {
         let is_old = |found: &&crate::observation::Observation| {
             found.kind == FileKind::File && !found.is_new && !found.repository.is_empty()
         };
-        if self.disk.at(path).filter(is_old).is_none() || places::is_throwaway(path) {
+        if self.disk.at(path).filter(is_old).is_none() || folders::is_throwaway(path) {
             return Ok(());
         }
         match self.disk.ask(path, Question::Git).map(|found| found.git) {

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::budget::{Budget, OverBudget};
-use crate::effect::{Access, Effect, FirstOperand, Kind, Manner, Run, Standing, Target};
+use crate::effect::{Access, Behaviour, Effect, FirstOperand, Kind, Manner, Run, Target};
 use crate::file::Preset;
-use crate::ground::{Ground, Interner, Source};
 use crate::judge::Scene;
 use crate::path::{Origin, Path};
 use crate::preset::{self, CODING_RULES, DEFAULT_RULES};
+use crate::reason::{Interner, Reason, Source};
 use crate::rule::{Charge, Facts, Fit, Match, Matcher};
 use crate::workspace::without_settings_above;
 use crate::{Verdict, floor, glob};
 
-/// All that the verdict on an effect depends on. Effects with equal questions are weighed once.
+/// All that the verdict on an effect depends on. Effects with equal keys are evaluated once.
 #[derive(PartialEq, Eq, Hash)]
-struct Question<'e> {
+struct CacheKey<'e> {
     subject: Subject<'e>,
     manner: &'e Manner,
     /// The position of the allow rule that covers the effect's program.
@@ -25,10 +25,10 @@ struct Question<'e> {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Subject<'e> {
-    Run(&'e [String], &'e Option<Path>, FirstOperand, &'e Standing, &'e Path),
+    Run(&'e [String], &'e Option<Path>, FirstOperand, &'e Behaviour, &'e Path),
     File(Access, &'e Path),
     Send(&'e Target),
-    Call { described: bool },
+    ToolCall { described: bool },
     Opaque(&'e str),
     ForkBomb,
 }
@@ -38,13 +38,13 @@ impl Subject<'_> {
         match kind {
             Kind::Run(run) => {
                 // No rule looks at the input, which may be long and is shared by a whole pipeline.
-                let Run { words, location, first_operand, standing, directory, input: _, places: _, settings: _ } =
+                let Run { words, location, first_operand, behaviour, directory, input: _, directories: _, settings: _ } =
                     &**run;
-                Subject::Run(words, location, *first_operand, standing, directory)
+                Subject::Run(words, location, *first_operand, behaviour, directory)
             }
             Kind::File(access, path) => Subject::File(*access, path),
             Kind::Send(target) => Subject::Send(target),
-            Kind::Call { described } => Subject::Call { described: *described },
+            Kind::ToolCall { described } => Subject::ToolCall { described: *described },
             Kind::Opaque(what) => Subject::Opaque(what),
             Kind::ForkBomb => Subject::ForkBomb,
         }
@@ -52,14 +52,14 @@ impl Subject<'_> {
 }
 
 #[derive(Clone, Copy)]
-struct Answer<'a> {
+struct Outcome<'a> {
     verdict: Verdict,
-    grounds: usize,
+    reasons: usize,
     /// The allow rule that spells out most of the effect as a program.
     named: Option<Match<'a>>,
 }
 
-pub(crate) struct Weigher<'a> {
+pub(crate) struct Evaluator<'a> {
     scene: &'a Scene<'a>,
     rules: Matcher<'a>,
     defaults: Matcher<'a>,
@@ -76,10 +76,10 @@ pub(crate) struct Weigher<'a> {
     pub charges: BTreeMap<usize, Charge>,
 }
 
-impl<'a> Weigher<'a> {
-    pub fn new(scene: &'a Scene<'a>) -> Weigher<'a> {
+impl<'a> Evaluator<'a> {
+    pub fn new(scene: &'a Scene<'a>) -> Evaluator<'a> {
         let tool = scene.action.tool();
-        Weigher {
+        Evaluator {
             scene,
             rules: scene.policy.rules.matcher(tool),
             defaults: DEFAULT_RULES.matcher(tool),
@@ -93,16 +93,16 @@ impl<'a> Weigher<'a> {
         }
     }
 
-    /// For each effect, its verdict and which list of the interner's grounds is behind it.
+    /// For each effect, its verdict and which list of the interner's reasons is behind it.
     pub fn verdicts(&mut self, effects: &[Effect], budget: &mut Budget) -> Vec<(Verdict, usize)> {
-        let mut answers = HashMap::new();
-        effects.iter().map(|effect| self.answer(effect, &mut answers, budget)).collect()
+        let mut cache = HashMap::new();
+        effects.iter().map(|effect| self.cached_verdict(effect, &mut cache, budget)).collect()
     }
 
-    fn answer<'e>(
+    fn cached_verdict<'e>(
         &mut self,
         effect: &'e Effect,
-        answers: &mut HashMap<Question<'e>, Answer<'a>>,
+        cache: &mut HashMap<CacheKey<'e>, Outcome<'a>>,
         budget: &mut Budget,
     ) -> (Verdict, usize) {
         let kind = &effect.kind;
@@ -118,33 +118,33 @@ impl<'a> Weigher<'a> {
             let words = if cause.words > 0 { outer.words.checked_sub(cause.words)? + 1 } else { 1 };
             (!matches!(kind, Kind::Opaque(_))).then_some(Match { words, ..outer })
         });
-        let question = Question {
+        let key = CacheKey {
             subject: Subject::of(kind),
             manner,
             inherited: inherited.map(|found| found.position),
             moves_work,
         };
-        let answer = *answers.entry(question).or_insert_with(|| {
-            self.weigh(kind, manner, inherited, moves_work, budget)
+        let outcome = *cache.entry(key).or_insert_with(|| {
+            self.evaluate(kind, manner, inherited, moves_work, budget)
                 .unwrap_or_else(|OverBudget| self.refuse(kind, budget.limit))
         });
-        self.allowed_runs.push(answer.named.into_iter().chain(inherited).max_by_key(|found| found.words));
-        (answer.verdict, answer.grounds)
+        self.allowed_runs.push(outcome.named.into_iter().chain(inherited).max_by_key(|found| found.words));
+        (outcome.verdict, outcome.reasons)
     }
 
     /// A rule that was not tried may deny the effect, so no person and no bypass may let it through.
-    fn refuse(&mut self, kind: &Kind, limit: usize) -> Answer<'a> {
-        let ground = match floor::check(kind, self.scene.origin) {
-            Some((floor, Fit::Yes)) => Ground::built_in(Source::Floor, floor.name, Some(floor.message)),
+    fn refuse(&mut self, kind: &Kind, limit: usize) -> Outcome<'a> {
+        let reason = match floor::check(kind, self.scene.origin) {
+            Some((floor, Fit::Yes)) => Reason::built_in(Source::Floor, floor.name, Some(floor.message)),
             _ => {
                 let message = format!("This action is over the limit of {limit} steps of rule matching. Split it up.");
-                Ground::built_in(Source::Budget, preset::OPAQUE, Some(&message))
+                Reason::built_in(Source::Budget, preset::OPAQUE, Some(&message))
             }
         };
-        Answer { verdict: Verdict::Deny, grounds: self.interner.single(Verdict::Deny, ground), named: None }
+        Outcome { verdict: Verdict::Deny, reasons: self.interner.single(Verdict::Deny, reason), named: None }
     }
 
-    /// Whether the operator's rule at this position is for this asking. An error is that of its condition.
+    /// Whether the operator's rule at this position applies to this request. `Err` means that its condition failed.
     pub fn applies(&mut self, position: usize) -> Result<bool, &'static str> {
         let (facts, rule) = (&self.facts, self.scene.policy.rules.rules.get(position));
         let is_for = |agents: &Vec<String>| agents.iter().any(|pattern| glob::matches(pattern, facts.asker.agent));
@@ -164,27 +164,27 @@ impl<'a> Weigher<'a> {
         matches!(self.scene.layers.get(|settings| settings.preset), Some(Preset::Coding | Preset::Confined))
     }
 
-    fn weigh(
+    fn evaluate(
         &mut self,
         kind: &Kind,
         manner: &Manner,
         inherited: Option<Match<'a>>,
         moves_work: bool,
         budget: &mut Budget,
-    ) -> Result<Answer<'a>, OverBudget> {
+    ) -> Result<Outcome<'a>, OverBudget> {
         let mut own = self.rules.matches(kind, self.scene.origin, budget)?;
         own.retain(|found| !(manner.is_listed && found.fit == Fit::Maybe));
         // A condition that fails never allows, and never lifts a restriction.
         let mut failures = HashMap::new();
         own.retain(|found| {
             self.applies(found.position).unwrap_or_else(|error| {
-                failures.insert(&found.rule.name, (found.position, Ground::failed(found.rule, error)));
+                failures.insert(&found.rule.name, (found.position, Reason::failed(found.rule, error)));
                 found.rule.verdict != Verdict::Allow
             })
         });
         let defaults = self.defaults.matches(kind, self.scene.origin, budget)?;
         let defaults = defaults.into_iter().filter(|found| self.scene.is_enabled(found.rule));
-        let defaults = defaults.filter(|_| !manner.is_innocent).map(|found| (found, true));
+        let defaults = defaults.filter(|_| !manner.is_false_positive).map(|found| (found, true));
         let mut matches: Vec<(Match, bool)> = own.into_iter().map(|found| (found, false)).chain(defaults).collect();
         matches.sort_by_key(|(found, _)| (&found.rule.name, std::cmp::Reverse((found.fit, found.words))));
         matches.dedup_by_key(|(found, _)| &found.rule.name);
@@ -193,9 +193,9 @@ impl<'a> Weigher<'a> {
 
         let mut weighed: Vec<(Verdict, Fit, usize)> = Vec::with_capacity(matches.len());
         if let Some((floor, fit)) = floor::check(kind, self.scene.origin) {
-            let ground = Ground::built_in(Source::Floor, floor.name, Some(floor.message));
+            let reason = Reason::built_in(Source::Floor, floor.name, Some(floor.message));
             let verdict = if fit == Fit::Yes { Verdict::Deny } else { Verdict::Ask };
-            weighed.push((verdict, fit, self.interner.ground(Ground { uncertain: fit == Fit::Maybe, ..ground })));
+            weighed.push((verdict, fit, self.interner.reason(Reason { uncertain: fit == Fit::Maybe, ..reason })));
         }
         weighed.extend(inherited.map(|found| (Verdict::Allow, Fit::Yes, self.interner.rule(&found))));
         let mut charges = Vec::new();
@@ -203,35 +203,35 @@ impl<'a> Weigher<'a> {
             let Scene { action, asker, .. } = self.scene;
             match found.rule.limit.as_ref().map(|limit| limit.charge(&found.rule.name, kind, action, asker)) {
                 Some(Err(why)) => {
-                    let ground = Ground { message: Some(why), ..Ground::of(found.rule, Source::Rule, Fit::Yes) };
+                    let reason = Reason { message: Some(why), ..Reason::of(found.rule, Source::Rule, Fit::Yes) };
                     weighed.push((
                         Verdict::Ask,
                         Fit::Yes,
-                        self.interner.ground(Ground { conditional: true, ..ground }),
+                        self.interner.reason(Reason { conditional: true, ..reason }),
                     ));
                     continue;
                 }
                 charge => charges.extend(charge.and_then(Result::ok).map(|charge| (found.position, charge))),
             }
             let verdict = if found.fit == Fit::Yes { found.rule.verdict } else { Verdict::Ask };
-            let ground = match is_default {
-                true => self.interner.ground(Ground::of(found.rule, Source::Rule, found.fit)),
+            let reason = match is_default {
+                true => self.interner.reason(Reason::of(found.rule, Source::Rule, found.fit)),
                 false => match failures.remove(&found.rule.name) {
-                    Some((_, failure)) => self.interner.ground(failure),
+                    Some((_, failure)) => self.interner.reason(failure),
                     None => self.interner.rule(&found),
                 },
             };
-            weighed.push((verdict, found.fit, ground));
+            weighed.push((verdict, found.fit, reason));
         }
         let mut verdict = weighed.iter().map(|(verdict, ..)| *verdict).max();
         let is_allowed = weighed.iter().any(|(verdict, ..)| *verdict == Verdict::Allow);
         weighed.retain(|(own, ..)| Some(*own) == verdict);
-        let mut grounds: Vec<usize> = weighed.iter().map(|(.., ground)| *ground).collect();
+        let mut reasons: Vec<usize> = weighed.iter().map(|(.., reason)| *reason).collect();
         // A rule that only might apply must not replace the approvers who would decide without it.
         if !is_allowed && weighed.iter().all(|(_, fit, _)| *fit == Fit::Maybe) {
             let (otherwise, more) = self.preset(kind, manner, moves_work, budget)?;
             if verdict.is_none() || otherwise == Verdict::Ask {
-                grounds.extend(more.into_iter().map(|ground| self.interner.ground(ground)));
+                reasons.extend(more.into_iter().map(|reason| self.interner.reason(reason)));
             }
             verdict.get_or_insert(otherwise);
         }
@@ -239,8 +239,8 @@ impl<'a> Weigher<'a> {
         self.charges.extend(charges.into_iter().filter(|_| verdict == Verdict::Allow));
         let mut failures = Vec::from_iter(failures.into_values().filter(|_| verdict != Verdict::Allow));
         failures.sort_by_key(|(position, _)| *position);
-        grounds.extend(failures.into_iter().map(|(_, failure)| self.interner.ground(failure)));
-        Ok(Answer { verdict, grounds: self.interner.list(verdict, &grounds, budget)?, named })
+        reasons.extend(failures.into_iter().map(|(_, failure)| self.interner.reason(failure)));
+        Ok(Outcome { verdict, reasons: self.interner.list(verdict, &reasons, budget)?, named })
     }
 
     fn preset(
@@ -249,28 +249,28 @@ impl<'a> Weigher<'a> {
         manner: &Manner,
         moves_work: bool,
         budget: &mut Budget,
-    ) -> Result<(Verdict, Vec<Ground>), OverBudget> {
+    ) -> Result<(Verdict, Vec<Reason>), OverBudget> {
         let allow = |name| {
             let is_elsewhere =
                 matches!(kind, Kind::File(access, path) if self.scene.workspace.is_elsewhere(*access, path));
             let name = if is_elsewhere && !manner.is_git_settings { preset::ELSEWHERE } else { name };
-            Ok((Verdict::Allow, vec![Ground::built_in(Source::Preset, name, None)]))
+            Ok((Verdict::Allow, vec![Reason::built_in(Source::Preset, name, None)]))
         };
-        let ask = |name, why| Ok((Verdict::Ask, vec![Ground::built_in(Source::Nothing, name, why)]));
+        let ask = |name, why| Ok((Verdict::Ask, vec![Reason::built_in(Source::Nothing, name, why)]));
         if manner.is_guess {
             return Ok((Verdict::Allow, Vec::new()));
         }
         if manner.holds_secret {
             return ask(preset::UNMATCHED, Some("it holds a password or a token"));
         }
-        if preset::is_read_only(kind) || (matches!(kind, Kind::Call { .. }) && self.trusts_hint()) {
+        if preset::is_read_only(kind) || (matches!(kind, Kind::ToolCall { .. }) && self.trusts_hint()) {
             return allow(preset::READ_ONLY);
         }
         let mut why = match kind {
             Kind::Opaque(_) => return ask(preset::OPAQUE, None),
-            Kind::Run(run) => match &run.standing {
-                Standing::Unknown(why) => Some(why.as_str()),
-                Standing::Reveals => Some("it can print an environment, other programs' arguments or a token"),
+            Kind::Run(run) => match &run.behaviour {
+                Behaviour::Unknown(why) => Some(why.as_str()),
+                Behaviour::Reveals => Some("it can print an environment, other programs' arguments or a token"),
                 _ => Some("it is not read-only"),
             },
             _ => None,
@@ -284,21 +284,21 @@ impl<'a> Weigher<'a> {
             let workspace = self.scene.workspace;
             let is_cleanup = matches!(kind, Kind::File(Access::Remove, path)
                 if workspace.is_disposable(path) || workspace.is_scratch(path, manner));
-            // Where a whole tree goes, the workspace has the last word on whether that loses anything.
+            // When a whole tree is removed, the workspace decides whether any work is lost.
             let is_removal = matches!(kind, Kind::File(Access::Remove, path) if !path.has_holes());
-            // No agent and no CI reads its settings in a folder that was made to try something out.
+            // Settings files in a scratch folder are harmless, because no agent or CI reads them there.
             let is_trial = matches!(kind, Kind::File(_, path) if workspace.root_of(path).is_none() && path.stem().len() > 2 && workspace.is_scratch(path, manner));
-            let mut limits: Vec<Ground> = limits
+            let mut limits: Vec<Reason> = limits
                 .into_iter()
                 .filter(|found| found.fit == Fit::Yes || !(is_cleanup || is_removal))
                 .filter(|found| !is_trial || found.rule.name == "git-internals")
-                .map(|found| Ground::of(found.rule, Source::Preset, found.fit))
+                .map(|found| Reason::of(found.rule, Source::Preset, found.fit))
                 .collect();
             limits.dedup_by(|a, b| a.name == b.name);
             match workspace.allows(kind, manner, moves_work) {
                 Ok(()) if limits.is_empty() => return allow(preset::CODING),
                 Ok(()) => return Ok((Verdict::Ask, limits)),
-                Err(reason) => why = reason.or(why),
+                Err(refusal) => why = refusal.or(why),
             }
         }
         ask(preset::UNMATCHED, why)
