@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::call::Call;
 use crate::object::{BadInput, Object};
-use crate::relay::{self, Desk, Message, Protocol, line};
-use crate::{Circumstances, RelayError};
+use crate::relay::{self, Message, Pending, Protocol, line};
+use crate::tool_call::ToolCall;
+use crate::{RelayError, RequestOptions};
 
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
@@ -23,7 +23,7 @@ const CONTINUATIONS_MAX: usize = 100;
 pub struct Mcp {
     /// The `SERVER` of `mcp.SERVER.TOOL`.
     pub name: String,
-    pub circumstances: Circumstances,
+    pub options: RequestOptions,
     /// After this long a call is refused, and its request stays open.
     pub wait: Duration,
 }
@@ -53,14 +53,14 @@ struct Proxy {
     /// The ids of the `tools/list` requests under way.
     listings: HashSet<Value>,
     read_only: HashSet<String>,
-    running: HashMap<Value, (Asked, Permit)>,
+    running: HashMap<Value, (ToolCallKey, Permit)>,
     /// Permitted calls that the server has interrupted with a question. The client repeats each with the answer.
-    continuations: VecDeque<(Asked, Permit)>,
+    continuations: VecDeque<(ToolCallKey, Permit)>,
 }
 
 /// What makes two calls the same.
 #[derive(PartialEq)]
-struct Asked {
+struct ToolCallKey {
     tool: String,
     arguments: String,
     request_state: Option<String>,
@@ -69,14 +69,14 @@ struct Asked {
 struct Held {
     id: Value,
     line: Vec<u8>,
-    asked: Asked,
+    key: ToolCallKey,
     is_stateless: bool,
 }
 
 impl Protocol for Proxy {
     type Held = Held;
 
-    fn client_said(&mut self, line: Vec<u8>, desk: &mut Desk<Held>) -> Vec<Message> {
+    fn on_client_line(&mut self, line: Vec<u8>, pending: &mut Pending<Held>) -> Vec<Message> {
         if line.trim_ascii().is_empty() {
             return Vec::new();
         }
@@ -89,12 +89,12 @@ impl Protocol for Proxy {
             }
         };
         match message.text("method").unwrap_or_default().trim().to_lowercase().as_str() {
-            "tools/call" => return self.call(&message, line, desk),
+            "tools/call" => return self.call(&message, line, pending),
             "tools/list" => self.listings.extend(id_of(&message)),
             "notifications/cancelled" => {
                 let id: Value = message.object("params").ok().and_then(|it| it.get("requestId")).unwrap_or_default();
                 self.running.remove(&id);
-                if desk.withdraw(|held| held.id == id) {
+                if pending.withdraw(|held| held.id == id) {
                     return Vec::new();
                 }
             }
@@ -103,22 +103,22 @@ impl Protocol for Proxy {
         vec![Message::ToServer(line)]
     }
 
-    fn server_said(&mut self, line: Vec<u8>, desk: &mut Desk<Held>) -> Vec<Message> {
+    fn on_server_line(&mut self, line: Vec<u8>, pending: &mut Pending<Held>) -> Vec<Message> {
         if let Ok(message) = Object::parse(&line) {
             match (message.text("method").as_deref(), id_of(&message)) {
                 (Some("notifications/tools/list_changed"), _) => self.read_only.clear(),
                 (None, Some(id)) if self.listings.remove(&id) => self.note_annotations(&message),
-                (None, Some(id)) => self.note_result(&id, &message, desk),
+                (None, Some(id)) => self.note_result(&id, &message, pending),
                 _ => {}
             }
         }
         vec![Message::ToClient(line)]
     }
 
-    fn broker_said(&mut self, held: Held, answer: Result<Permit, Refusal>) -> Vec<Message> {
+    fn on_decision(&mut self, held: Held, answer: Result<Permit, Refusal>) -> Vec<Message> {
         match answer {
             Ok(permit) => {
-                self.running.insert(held.id, (held.asked, permit));
+                self.running.insert(held.id, (held.key, permit));
                 vec![Message::ToServer(held.line)]
             }
             Err(refusal) => vec![tool_error(&held.id, held.is_stateless, &refusal.to_string())],
@@ -127,11 +127,11 @@ impl Protocol for Proxy {
 }
 
 impl Proxy {
-    fn call(&mut self, message: &Object, line: Vec<u8>, desk: &mut Desk<Held>) -> Vec<Message> {
+    fn call(&mut self, message: &Object, line: Vec<u8>, pending: &mut Pending<Held>) -> Vec<Message> {
         let Some(id) = id_of(message) else {
             return vec![error(&Value::Null, INVALID_REQUEST, &BadInput::Field("id"))];
         };
-        if self.running.contains_key(&id) || desk.holds(|held| held.id == id) {
+        if self.running.contains_key(&id) || pending.holds(|held| held.id == id) {
             return vec![error(&id, INVALID_REQUEST, &BadInput::Other("its id is that of a call under way"))];
         }
         let params = message.object("params");
@@ -147,17 +147,17 @@ impl Proxy {
             Err(bad) => return vec![tool_error(&id, is_stateless, &bad.for_model())],
         };
 
-        let asked = Asked { tool, arguments: arguments.to_string(), request_state: params.text("requestState") };
-        let is_repeat = asked.request_state.is_some() || params.raw("inputResponses").is_some();
-        let interrupted = self.continuations.iter().position(|(earlier, _)| is_repeat && *earlier == asked);
-        let held = Held { id, line, asked, is_stateless };
-        let is_read_only = self.read_only.contains(&held.asked.tool);
-        let call = Call { is_read_only, ..Call::mcp(&self.settings.name, &held.asked.tool, arguments) };
-        let mut ask = self.settings.circumstances.ask(&call, &self.conversation, false).patience(self.settings.wait);
+        let key = ToolCallKey { tool, arguments: arguments.to_string(), request_state: params.text("requestState") };
+        let is_repeat = key.request_state.is_some() || params.raw("inputResponses").is_some();
+        let interrupted = self.continuations.iter().position(|(earlier, _)| is_repeat && *earlier == key);
+        let held = Held { id, line, key, is_stateless };
+        let is_read_only = self.read_only.contains(&held.key.tool);
+        let call = ToolCall { is_read_only, ..ToolCall::mcp(&self.settings.name, &held.key.tool, arguments) };
+        let mut ask = self.settings.options.ask(&call, &self.conversation, false).patience(self.settings.wait);
         if let Some((_, permit)) = interrupted.and_then(|index| self.continuations.remove(index)) {
             ask = ask.continuing(permit);
         }
-        desk.hold(held, ask);
+        pending.hold(held, ask);
         Vec::new()
     }
 
@@ -179,18 +179,19 @@ impl Proxy {
         }
     }
 
-    fn note_result(&mut self, id: &Value, response: &Object, desk: &Desk<Held>) {
-        let Some((asked, permit)) = self.running.remove(id) else { return };
+    fn note_result(&mut self, id: &Value, response: &Object, pending: &Pending<Held>) {
+        let Some((key, permit)) = self.running.remove(id) else { return };
         match response.get::<Object>("result") {
             Some(result) if result.text("resultType").as_deref() == Some("input_required") => {
                 self.continuations.truncate(CONTINUATIONS_MAX - 1);
-                self.continuations.push_front((Asked { request_state: result.text("requestState"), ..asked }, permit));
+                self.continuations
+                    .push_front((ToolCallKey { request_state: result.text("requestState"), ..key }, permit));
             }
             // The work goes on, and its outcome is not known here.
             Some(result) if result.raw("task").or(result.raw("taskId")).is_some() => {}
             result => {
                 let succeeded = result.is_some_and(|result| result.get("isError") != Some(true));
-                desk.report(permit, v1::Outcome { succeeded, ..Default::default() });
+                pending.report(permit, v1::Outcome { succeeded, ..Default::default() });
             }
         }
     }

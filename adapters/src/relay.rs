@@ -1,4 +1,4 @@
-//! A proxy between a client on this process's standard streams and a server that it starts. Both speak in lines.
+//! A proxy between a client on this process's standard streams and a server that it starts. Each message is one line.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -44,16 +44,16 @@ pub trait Protocol {
     /// What is kept of a message while the broker decides.
     type Held;
 
-    fn client_said(&mut self, line: Vec<u8>, desk: &mut Desk<Self::Held>) -> Vec<Message>;
-    fn server_said(&mut self, line: Vec<u8>, desk: &mut Desk<Self::Held>) -> Vec<Message>;
-    fn broker_said(&mut self, held: Self::Held, answer: Result<Permit, Refusal>) -> Vec<Message>;
+    fn on_client_line(&mut self, line: Vec<u8>, pending: &mut Pending<Self::Held>) -> Vec<Message>;
+    fn on_server_line(&mut self, line: Vec<u8>, pending: &mut Pending<Self::Held>) -> Vec<Message>;
+    fn on_decision(&mut self, held: Self::Held, answer: Result<Permit, Refusal>) -> Vec<Message>;
 }
 
-type Said<P> = fn(&mut P, Vec<u8>, &mut Desk<<P as Protocol>::Held>) -> Vec<Message>;
+type LineHandler<P> = fn(&mut P, Vec<u8>, &mut Pending<<P as Protocol>::Held>) -> Vec<Message>;
 type Decided = (u64, Result<Permit, Refusal>);
 
 /// The messages that wait for the broker.
-pub struct Desk<H> {
+pub struct Pending<H> {
     client: Client,
     held: HashMap<u64, (H, CancellationToken)>,
     count: u64,
@@ -63,7 +63,7 @@ pub struct Desk<H> {
     tasks: TaskTracker,
 }
 
-impl<H> Desk<H> {
+impl<H> Pending<H> {
     pub fn hold(&mut self, held: H, ask: Ask) {
         let Some(answers) = self.answers.clone() else { return };
         self.count += 1;
@@ -91,7 +91,7 @@ impl<H> Desk<H> {
         self.held.values().any(|(held, _)| matches(held))
     }
 
-    /// Whatever the broker goes on to say of these is dropped. Returns whether there were any.
+    /// Cancels their requests, and drops any later answer. Returns whether there were any.
     pub fn withdraw(&mut self, matches: impl Fn(&H) -> bool) -> bool {
         let withdrawn = self.held.extract_if(|_, (held, _)| matches(held));
         withdrawn.map(|(_, (_, withdrawal))| withdrawal.cancel()).count() > 0
@@ -121,29 +121,29 @@ pub async fn run<P: Protocol>(
 
     let (answers, mut decided) = mpsc::unbounded_channel();
     let (client_left, tasks) = (CancellationToken::new(), TaskTracker::new());
-    let desk = Desk { client, held: HashMap::new(), count: 0, answers: Some(answers), client_left, tasks };
-    let state = RefCell::new((protocol, desk));
-    let hear = |said: Said<P>, line| {
-        let (protocol, desk) = &mut *state.borrow_mut();
-        said(protocol, line, desk)
+    let pending = Pending { client, held: HashMap::new(), count: 0, answers: Some(answers), client_left, tasks };
+    let state = RefCell::new((protocol, pending));
+    let handle = |handler: LineHandler<P>, line| {
+        let (protocol, pending) = &mut *state.borrow_mut();
+        handler(protocol, line, pending)
     };
 
     // Each direction waits only for its own reader, so a side that is slow to read holds up nothing else.
     let upstream = async {
         let mut input = BufReader::new(tokio::io::stdin());
         while let Some(line) = read_line(&mut input).await? {
-            outputs.send(hear(P::client_said, line)).await?;
+            outputs.send(handle(P::on_client_line, line)).await?;
         }
-        let desk = &mut state.borrow_mut().1;
-        desk.answers = None;
-        desk.client_left.cancel();
+        let pending = &mut state.borrow_mut().1;
+        pending.answers = None;
+        pending.client_left.cancel();
         Ok::<_, RelayError>(())
     };
-    let settling = async {
+    let decisions = async {
         while let Some((number, answer)) = decided.recv().await {
             let messages = {
-                let (protocol, desk) = &mut *state.borrow_mut();
-                desk.held.remove(&number).map(|(held, _)| protocol.broker_said(held, answer))
+                let (protocol, pending) = &mut *state.borrow_mut();
+                pending.held.remove(&number).map(|(held, _)| protocol.on_decision(held, answer))
             };
             outputs.send(messages.unwrap_or_default()).await?;
         }
@@ -153,7 +153,7 @@ pub async fn run<P: Protocol>(
     let downstream = async {
         let mut input = BufReader::new(from_server);
         while let Some(line) = read_line(&mut input).await? {
-            outputs.send(hear(P::server_said, line)).await?;
+            outputs.send(handle(P::on_server_line, line)).await?;
         }
         Ok::<_, RelayError>(())
     };
@@ -161,30 +161,30 @@ pub async fn run<P: Protocol>(
     let mut downstream = pin!(downstream);
     let ending = tokio::select! {
         relayed = &mut downstream => relayed.map(|()| GRACE),
-        Err(error) = async { tokio::try_join!(upstream, settling) } => Err(error),
+        Err(error) = async { tokio::try_join!(upstream, decisions) } => Err(error),
         // A process that the server left behind may keep its output open.
         _ = child.wait() => timeout(GRACE, &mut downstream).await.unwrap_or(Ok(())).map(|()| GRACE),
         () = stop => Ok(Duration::ZERO),
     };
 
     let tasks = {
-        let desk = &mut state.borrow_mut().1;
-        desk.withdraw(|_| true);
-        desk.tasks.clone()
+        let pending = &mut state.borrow_mut().1;
+        pending.withdraw(|_| true);
+        pending.tasks.clone()
     };
     tasks.close();
     if let Ok(mut input) = outputs.server.try_lock() {
         *input = None;
     }
-    let patience = ending.as_ref().copied().unwrap_or_default();
-    let (status, _) = tokio::join!(end(&mut child, patience), timeout(GRACE, tasks.wait()));
+    let grace = ending.as_ref().copied().unwrap_or_default();
+    let (status, _) = tokio::join!(end(&mut child, grace), timeout(GRACE, tasks.wait()));
     ending?;
     Ok(status?)
 }
 
-/// Waits for `patience`, then asks the server to end, then makes it.
-async fn end(child: &mut Child, patience: Duration) -> io::Result<ExitStatus> {
-    for (wait, signal) in [(patience, Signal::TERM), (GRACE, Signal::KILL)] {
+/// Waits `grace` for the server to exit, then sends SIGTERM, then SIGKILL.
+async fn end(child: &mut Child, grace: Duration) -> io::Result<ExitStatus> {
+    for (wait, signal) in [(grace, Signal::TERM), (GRACE, Signal::KILL)] {
         if let Ok(status) = timeout(wait, child.wait()).await {
             return status;
         }
@@ -217,7 +217,7 @@ impl Outputs {
                 Message::ToClient(line) => write(&mut *self.client.lock().await, &line).await?,
                 Message::ToServer(line) => {
                     if let Some(server) = &mut *self.server.lock().await {
-                        // A server that has gone is noticed on its output, which may still hold its last words.
+                        // A server that has gone is noticed on its output, which may still hold its last messages.
                         let _has_gone = write(server, &line).await;
                     }
                 }

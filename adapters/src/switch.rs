@@ -1,4 +1,4 @@
-//! An agent's own yolo switch. It is only ever a wish: policy says whose counts.
+//! An agent's own yolo switch. It only asks for a bypass: policy decides which agents get one.
 
 use std::path::PathBuf;
 
@@ -23,7 +23,7 @@ pub(crate) fn is_set_in_hermes() -> bool {
 
 pub(crate) fn hermes_home() -> Option<PathBuf> {
     let stated = std::env::var_os("HERMES_HOME").filter(|home| !home.is_empty());
-    stated.map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".hermes")))
+    stated.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".hermes")))
 }
 
 fn is_one_of(value: &str, words: &[&str]) -> bool {

@@ -1,4 +1,4 @@
-/// Why a settings file fails to parse at `offset`, if that is something which a person cannot see in their editor.
+/// Why a settings file fails to parse at `offset`, if the cause is a character that is hard to see in an editor.
 pub fn unseen_cause(text: &str, offset: usize) -> Option<&'static str> {
     let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |newline| newline + 1);
     let line = text.get(start..)?.lines().next()?;

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::Schedule;
 use crate::process::PATH;
-use crate::schedule::zone;
+use crate::schedule::{Schedule, zone};
 use crate::values::{Command, Shell, Text, Variable};
 
 const NAME_BYTES_MAX: usize = 48;
-/// Programs that only set the scene, and would make a poor name for a job.
+/// Commands that only prepare for the real one, and would make a poor name for a job.
 const PRELUDES: [&str; 8] = ["cd", "test", "[", "sleep", "command", ".", "source", "export"];
 const WRAPPERS: [&str; 9] = ["sh", "bash", "env", "nice", "exec", "python", "python3", "php", "perl"];
 /// Other programs that are given a command, and that this host may lack.
@@ -177,8 +176,8 @@ impl Reader {
         is_name && !is_program && !next.is_empty() && (is_account || starts_a_command)
     }
 
-    fn unused_name(&mut self, wished: &str) -> String {
-        let mut names = std::iter::once(wished.to_owned()).chain((2..).map(|count| format!("{wished}-{count}")));
+    fn unused_name(&mut self, wanted: &str) -> String {
+        let mut names = std::iter::once(wanted.to_owned()).chain((2..).map(|count| format!("{wanted}-{count}")));
         names.find(|name| self.names.insert(name.clone())).unwrap_or_default()
     }
 }
@@ -243,7 +242,7 @@ fn is_cut_short(command: &str) -> bool {
     !open.is_empty()
 }
 
-/// After the first program that does the job's work.
+/// Names a job after the first program that does its work.
 fn name_for(command: &str) -> String {
     let program = |part: &str| {
         let words = part.split_whitespace().filter(|word| !word.contains('=') && !word.starts_with('-'));

@@ -10,9 +10,9 @@ use countersign_client::v1::Overlap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::Schedule;
+use crate::schedule::Schedule;
 use crate::values::{
-    Command, Expression, IfMissed, IfOverlapping, Missed, Name, On, Placement, Shell, Span, Target, Text, Variable,
+    Command, Expression, IfMissed, IfOverlapping, Interval, Missed, Name, On, Placement, Shell, Target, Text, Variable,
     Zone,
 };
 
@@ -50,7 +50,18 @@ pub struct Job {
 }
 
 impl Job {
-    /// Each text takes up to three more bytes on the wire.
+    /// For the card.
+    pub(crate) fn description(&self) -> String {
+        let user = self.user.as_ref().map(|user| format!(", as the user {user}")).unwrap_or_default();
+        format!(
+            "The scheduled job {} ({}, {}){user}.",
+            self.name,
+            self.schedule.expression(),
+            self.schedule.time_zone()
+        )
+    }
+
+    /// Each text takes up to three more bytes in protobuf.
     fn declared_bytes(&self) -> usize {
         let own = [self.name.as_str(), self.schedule.expression(), self.schedule.time_zone()];
         own.into_iter().chain(self.notify.iter().map(String::as_str)).map(|text| text.len() + 3).sum()
@@ -72,15 +83,15 @@ pub enum JobsError {
 #[serde(deny_unknown_fields)]
 struct File {
     #[serde(default)]
-    defaults: Written,
+    defaults: RawJob,
     #[serde(default)]
-    jobs: BTreeMap<Name, Spanned<Written>>,
+    jobs: BTreeMap<Name, Spanned<RawJob>>,
 }
 
-/// A job as it is written, or the defaults for all.
+/// A job as it is raw, or the defaults for all.
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, such as [jobs.backup]")]
-struct Written {
+struct RawJob {
     schedule: Option<Expression>,
     time_zone: Option<Zone>,
     command: Option<Command>,
@@ -89,17 +100,17 @@ struct Written {
     #[serde(default)]
     env: BTreeMap<Variable, Text>,
     user: Option<Text>,
-    timeout: Option<Span>,
-    kill_after: Option<Span>,
+    timeout: Option<Interval>,
+    kill_after: Option<Interval>,
     sites: Option<Vec<String>>,
     on: Option<On>,
     overlap: Option<IfOverlapping>,
     missed: Option<IfMissed>,
-    start_deadline: Option<Span>,
+    start_deadline: Option<Interval>,
     notify: Option<Vec<Target>>,
     run_on_approval: Option<bool>,
     unconfined: Option<bool>,
-    ask_ahead: Option<Span>,
+    ask_ahead: Option<Interval>,
 }
 
 impl Jobs {
@@ -136,12 +147,12 @@ impl Jobs {
         let mut folder = std::path::absolute(path).map_err(|error| JobsError::Read(path.into(), error))?;
         folder.pop();
         let (mut jobs, mut declared_bytes) = (Vec::new(), 0);
-        for (Name(name), written) in file.jobs {
-            let offset = written.span().start;
+        for (Name(name), raw) in file.jobs {
+            let offset = raw.span().start;
             if jobs.len() == JOBS_MAX {
                 return Err(invalid(offset, format!("the file is over the limit of {JOBS_MAX} jobs")));
             }
-            let job = written.into_inner().into_job(&name, file.defaults.clone(), &folder);
+            let job = raw.into_inner().into_job(&name, file.defaults.clone(), &folder);
             let job = job.map_err(|why| invalid(offset, format!("the job {name} {why}")))?;
             declared_bytes += job.declared_bytes();
             if declared_bytes > DECLARED_BYTES_MAX {
@@ -154,7 +165,7 @@ impl Jobs {
     }
 }
 
-impl Written {
+impl RawJob {
     fn into_job(self, name: &str, defaults: Self, folder: &Path) -> Result<Job, String> {
         macro_rules! value {
             ($key:ident) => {

@@ -17,26 +17,27 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 use uzers::os::unix::UserExt;
 
-use crate::{Job, jobs, output};
+use crate::jobs::{self, Job};
+use crate::output;
 
 pub(crate) const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 /// A process that left the group can hold the output open for ever.
-const OUTPUT_ENDS_WITHIN: Duration = Duration::from_secs(2);
-const LOOK_AT_GROUP_EVERY: Duration = Duration::from_millis(20);
-/// Its input closes only if the runner dies, and then it ends the group as the runner would have.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
+const GROUP_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A script that kills the job's process group if the runner dies, which it notices by its input closing.
 const WATCHDOG: &str = r#"read -r _; kill -s TERM -- "-$1" || exit; left=$2
 while [ "$left" -gt 0 ]; do sleep 1; kill -s 0 -- "-$1" || exit; left=$((left - 1)); done; kill -s KILL -- "-$1""#;
 
 /// A job's user and folders on this host.
-pub struct Place {
+pub struct ProcessSetup {
     /// `None` for a runner whose own id has no account, as in some containers.
     user: Option<uzers::User>,
     home: PathBuf,
     directory: PathBuf,
 }
 
-impl Place {
-    pub fn of(job: &Job) -> io::Result<Self> {
+impl ProcessSetup {
+    pub fn new(job: &Job) -> io::Result<Self> {
         let (user, home) = match &job.user {
             None => (uzers::get_user_by_uid(geteuid().as_raw()), std::env::home_dir().unwrap_or("/".into())),
             Some(name) => {
@@ -70,7 +71,7 @@ impl Place {
     }
 
     /// Inherits nothing of the runner's environment, which holds the runner's token.
-    /// `sandbox` is what comes before the shell, if anything does.
+    /// `sandbox` is the command that wraps the shell, or empty.
     pub fn command(&self, job: &Job, sandbox: &[String]) -> Command {
         let mut words = sandbox.iter().chain([&job.shell]);
         let mut command = Command::new(words.next().unwrap_or(&job.shell));
@@ -97,7 +98,7 @@ pub enum Ending {
 }
 
 /// Runs `command` in a process group of its own, and leaves nothing of that group behind.
-/// The status is a shell's.
+/// The exit code is as a shell reports it: 128 + N for signal N.
 pub async fn supervise(
     mut command: Command,
     job: &Job,
@@ -124,18 +125,18 @@ pub async fn supervise(
     end_group(group, &mut child, job.kill_after).await;
     drop(watchdog);
     let status = child.wait().await?;
-    let _cut_short = timeout(OUTPUT_ENDS_WITHIN, output).await;
+    let _cut_short = timeout(OUTPUT_TIMEOUT, output).await;
     Ok((ending, status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())))
 }
 
 async fn end_group(group: Pid, leader: &mut Child, kill_after: Duration) {
     let _none_left = kill_process_group(group, Signal::TERM);
-    // A stopped process hears nothing until it goes on.
+    // A stopped process handles no signal until it is continued.
     let _none_left = kill_process_group(group, Signal::CONT);
     let emptied = async {
         let _reaped = leader.wait().await;
         while test_kill_process_group(group).is_ok() {
-            sleep(LOOK_AT_GROUP_EVERY).await;
+            sleep(GROUP_POLL_INTERVAL).await;
         }
     };
     if timeout(kill_after, emptied).await.is_err() {

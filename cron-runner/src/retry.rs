@@ -1,4 +1,4 @@
-//! Waiting out the errors that pass: a broker that is away, and a token that a restore suspended.
+//! Retrying through transient errors: an unreachable broker, and a token that a restore suspended.
 
 use std::time::Duration;
 
@@ -6,21 +6,21 @@ use countersign_client::Error;
 use countersign_client::v1::Reason;
 use tokio::time::sleep;
 
-pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(500);
+pub(crate) const RETRY_DELAY: Duration = Duration::from_millis(500);
 
-pub(crate) async fn until_reached<T, F: Future<Output = Result<T, Error>>>(call: impl Fn() -> F) -> Result<T, Error> {
-    let mut said = None;
+pub(crate) async fn retry_transient<T, F: Future<Output = Result<T, Error>>>(call: impl Fn() -> F) -> Result<T, Error> {
+    let mut logged = None;
     loop {
         let error = match call().await {
             Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
-        wait_out(error, &mut said).await?;
+        wait_if_transient(error, &mut logged).await?;
     }
 }
 
-/// What would end this error, if waiting can.
-pub(crate) fn remedy(error: &Error) -> Option<&'static str> {
+/// What a transient error is waiting for, for the log. `None` if the error is permanent.
+pub(crate) fn awaited_fix(error: &Error) -> Option<&'static str> {
     match error {
         Error::Unreachable { .. } => Some("the broker"),
         Error::Rejected { reason: Reason::Suspended, .. } => Some("`countersign token confirm`"),
@@ -28,12 +28,12 @@ pub(crate) fn remedy(error: &Error) -> Option<&'static str> {
     }
 }
 
-/// Pauses if trying again may help, and else hands the error back. `said` keeps a long wait to one line of the log.
-pub(crate) async fn wait_out(error: Error, said: &mut Option<&'static str>) -> Result<(), Error> {
-    let Some(awaited) = remedy(&error) else { return Err(error) };
-    if said.replace(awaited) != Some(awaited) {
+/// Sleeps before a retry, or returns the error if it is permanent. `logged` keeps a long wait to one line of the log.
+pub(crate) async fn wait_if_transient(error: Error, logged: &mut Option<&'static str>) -> Result<(), Error> {
+    let Some(awaited) = awaited_fix(&error) else { return Err(error) };
+    if logged.replace(awaited) != Some(awaited) {
         tracing::warn!("waiting for {awaited}: {error}");
     }
-    sleep(RETRY_AFTER).await;
+    sleep(RETRY_DELAY).await;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! One run: hold the slot, ask, run the command, and say how it ended.
+//! One run: hold the slot, ask, run the command, and report how it ended.
 
 use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
@@ -10,40 +10,26 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use crate::Job;
-use crate::process::{self, Ending, Place};
-use crate::runner::Duty;
+use crate::context::JobContext;
+use crate::process::{self, Ending, ProcessSetup};
 
-/// How long a stopping runner keeps trying to say how a run ended.
-const LAST_WORD_WITHIN: Duration = Duration::from_secs(5);
+/// How long a stopping runner keeps trying to report how a run ended.
+const SHUTDOWN_REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A shell's status for a command that it cannot start.
 const CANNOT_START: i32 = 126;
 
 pub struct Run {
-    duty: Duty,
+    context: JobContext,
     instant: SystemTime,
     start_deadline: SystemTime,
     holder: String,
     credential: String,
 }
 
-impl Job {
-    /// For the card.
-    pub(crate) fn introduction(&self) -> String {
-        let user = self.user.as_ref().map(|user| format!(", as the user {user}")).unwrap_or_default();
-        format!(
-            "The scheduled job {} ({}, {}){user}.",
-            self.name,
-            self.schedule.expression(),
-            self.schedule.time_zone()
-        )
-    }
-}
-
 impl Run {
-    pub fn new(duty: Duty, instant: SystemTime, start_deadline: SystemTime) -> Self {
+    pub fn new(context: JobContext, instant: SystemTime, start_deadline: SystemTime) -> Self {
         let random = || format!("{:032x}", rand::random::<u128>());
-        Self { duty, instant, start_deadline, holder: random(), credential: format!("cst_{}{}", random(), random()) }
+        Self { context, instant, start_deadline, holder: random(), credential: format!("cst_{}{}", random(), random()) }
     }
 
     pub fn slot_text(&self) -> String {
@@ -52,14 +38,14 @@ impl Run {
     }
 
     fn next_time(&self) -> Option<Timestamp> {
-        self.duty.job.schedule.after(SystemTime::now().max(self.instant)).map(timestamp)
+        self.context.job.schedule.after(SystemTime::now().max(self.instant)).map(timestamp)
     }
 
     /// Takes the slot, or renews its lease.
     pub async fn hold(&self) -> Result<v1::TakeSlotResponse, Error> {
-        let Duty { job, runner, .. } = &self.duty;
+        let JobContext { job, runner, .. } = &self.context;
         let take = v1::TakeSlotRequest {
-            name: Some(self.duty.slot_name(self.instant)),
+            name: Some(self.context.slot_name(self.instant)),
             holder: self.holder.clone(),
             lease: Some(runner.settings.lease.into()),
             overlap: job.overlap.into(),
@@ -67,24 +53,24 @@ impl Run {
             runner_site: runner.site.clone(),
             next_time: self.next_time(),
         };
-        rpc!(runner.client, workers.take_slot, take).await
+        rpc!(runner.settings.broker, workers.take_slot, take).await
     }
 
     /// `running` tells this runner's other tasks that the job is busy.
-    pub async fn carry_out(self, running: TaskTrackerToken) {
-        let span = tracing::info_span!("run", job = self.duty.job.name, slot = self.slot_text());
+    pub async fn execute(self, running: TaskTrackerToken) {
+        let span = tracing::info_span!("run", job = self.context.job.name, slot = self.slot_text());
         let (state, exit_code) = tokio::select! {
             ended = self.ask_and_run().instrument(span.clone()) => ended,
-            never = self.keep_lease().instrument(span) => match never {},
+            never = self.renew_lease().instrument(span) => match never {},
         };
         drop(running);
         self.end(state, exit_code).await;
     }
 
-    /// A run outlives its lease, since ending a backup half way is worse than not knowing how it went.
-    async fn keep_lease(&self) -> Infallible {
+    /// A run that loses its lease goes on: killing a backup half way is worse than not knowing how it went.
+    async fn renew_lease(&self) -> Infallible {
         loop {
-            sleep(self.duty.runner.settings.lease / 4).await;
+            sleep(self.context.runner.settings.lease / 4).await;
             match self.hold().await {
                 Ok(v1::TakeSlotResponse { held: true, .. }) | Err(Error::Unreachable { .. }) => {}
                 Ok(_) | Err(_) => break,
@@ -95,19 +81,19 @@ impl Run {
     }
 
     async fn ask_and_run(&self) -> (SlotState, Option<i32>) {
-        let Duty { job, runner, .. } = &self.duty;
+        let JobContext { job, runner, .. } = &self.context;
         let cannot_start = |error: std::io::Error| {
             tracing::error!("cannot start: {error}");
             (SlotState::Failed, Some(CANNOT_START))
         };
-        let place = match Place::of(job) {
-            Ok(place) => place,
+        let setup = match ProcessSetup::new(job) {
+            Ok(setup) => setup,
             Err(error) => return cannot_start(error),
         };
         let Ok(time_left) = self.start_deadline.duration_since(SystemTime::now()) else {
             return (SlotState::Missed, None);
         };
-        let permit = match runner.stopping.run_until_cancelled(self.ask(&place, time_left)).await {
+        let permit = match runner.stopping.run_until_cancelled(self.ask(&setup, time_left)).await {
             Some(Ok(permit)) => permit,
             Some(Err(refusal)) => return (state_after(&refusal), None),
             None => return (SlotState::Missed, None),
@@ -115,7 +101,7 @@ impl Run {
 
         let sandbox = permit.request().confinement.as_ref().map(|spec| runner.settings.sandbox.words(spec));
         tracing::info!(confined = sandbox.is_some().then_some(true), "started");
-        let mut command = place.command(job, sandbox.as_ref().map_or(&[], |words| words));
+        let mut command = setup.command(job, sandbox.as_ref().map_or(&[], |words| words));
         command.envs(self.variables());
         let (state, exit_code) = match process::supervise(command, job, &self.credential, &runner.stopping).await {
             Ok((Ending::Exited, 0)) => (SlotState::Succeeded, Some(0)),
@@ -131,22 +117,22 @@ impl Run {
     }
 
     /// With the run's own credential, so that the broker counts a refusal against this slot.
-    async fn ask(&self, place: &Place, reach_within: Duration) -> Result<Permit, Refusal> {
-        let Duty { job, runner, .. } = &self.duty;
-        let client = runner.client.with_token(&self.credential)?;
-        let ask = Ask::new(place.action(job, &runner.site, &runner.settings.sandbox))
+    async fn ask(&self, setup: &ProcessSetup, reach_within: Duration) -> Result<Permit, Refusal> {
+        let JobContext { job, runner, .. } = &self.context;
+        let client = runner.settings.broker.with_token(&self.credential)?;
+        let ask = Ask::new(setup.action(job, &runner.site, &runner.settings.sandbox))
             .with_receipt(false)
             .session(&job.name)
             .context(Context::Cron);
         let waiting = |request: &v1::Request| tracing::info!(request = request.id, "waiting for approval");
-        client.gate(ask.reason(job.introduction()).reach_within(reach_within).on_pending(waiting)).await
+        client.gate(ask.reason(job.description()).reach_within(reach_within).on_pending(waiting)).await
     }
 
     fn variables(&self) -> impl Iterator<Item = (&'static str, std::ffi::OsString)> {
-        let Duty { job, runner, .. } = &self.duty;
+        let JobContext { job, runner, .. } = &self.context;
         let ca_file = runner.settings.ca_file.as_ref().and_then(|file| std::path::absolute(file).ok());
         [
-            ("COUNTERSIGN_URL", runner.client.url().to_owned()),
+            ("COUNTERSIGN_URL", runner.settings.broker.url().to_owned()),
             ("COUNTERSIGN_TOKEN", self.credential.clone()),
             ("COUNTERSIGN_SITE", runner.site.clone()),
             ("COUNTERSIGN_JOB", job.name.clone()),
@@ -157,20 +143,20 @@ impl Run {
         .chain(ca_file.map(|file| ("COUNTERSIGN_CA_FILE", file.into())))
     }
 
-    /// Answers whether the broker has the slot on record.
+    /// Returns whether the broker has the slot on record.
     pub async fn end(&self, state: SlotState, exit_code: Option<i32>) -> bool {
-        let Duty { job, runner, .. } = &self.duty;
-        let name = Some(self.duty.slot_name(self.instant));
+        let JobContext { job, runner, .. } = &self.context;
+        let name = Some(self.context.slot_name(self.instant));
         let (holder, next_time) = (self.holder.clone(), self.next_time());
         let end = v1::EndSlotRequest { name, holder, state: state.into(), exit_code, next_time };
         let give_up = async {
             runner.stopping.cancelled().await;
-            sleep(LAST_WORD_WITHIN).await;
+            sleep(SHUTDOWN_REPORT_TIMEOUT).await;
         };
-        // By then the lease has lapsed, and the broker has its own word for it.
-        let lapse = Instant::now() + runner.settings.lease;
+        // By then the lease has expired, and the broker has recorded the run as unknown.
+        let expiry = Instant::now() + runner.settings.lease;
         let recorded = tokio::select! {
-            ended = rpc!(runner.client, workers.end_slot, end, lapse) => ended.ok().and_then(|ended| ended.slot),
+            ended = rpc!(runner.settings.broker, workers.end_slot, end, expiry) => ended.ok().and_then(|ended| ended.slot),
             () = give_up => None,
         };
         let (job, slot) = (&job.name, self.slot_text());

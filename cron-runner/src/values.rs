@@ -1,4 +1,4 @@
-//! The values of a jobs file. Each checks itself as it is read, so that its error has a line.
+//! The values of a jobs file. Each is validated as it is deserialized, so that its error has a line number.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use crate::schedule::{Schedule, zone};
 
-/// Policy reads a command as these do.
+/// The shells whose syntax policy can parse.
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
-const SPAN_MAX: Duration = Duration::from_hours(30 * 24);
+const INTERVAL_MAX: Duration = Duration::from_hours(30 * 24);
 /// Under what Linux allows one argument or variable.
 const TEXT_BYTES_MAX: usize = 100 << 10;
 const TARGET_BYTES_MAX: usize = 256;
@@ -72,14 +72,15 @@ checked!(Shell(String), |shell| {
     let is_known = SHELLS.iter().any(|known| Path::new(&shell).ends_with(known));
     require(is_known, shell, &format!("policy can judge commands for these shells only: {}", SHELLS.join(", ")))
 });
-checked!(Span(Duration), |text| {
-    let span = humantime::parse_duration(&text.to_lowercase()).ok();
-    span.filter(|span| !span.is_zero() && *span <= SPAN_MAX)
+checked!(Interval(Duration), |text| {
+    let interval = humantime::parse_duration(&text.to_lowercase()).ok();
+    interval
+        .filter(|interval| !interval.is_zero() && *interval <= INTERVAL_MAX)
         .ok_or_else(|| "a duration looks like \"90s\", \"15m\" or \"12h\", and is above zero and up to 30 days".into())
 });
 checked!(Target(String), |target| {
     let is_plain = target.len() <= TARGET_BYTES_MAX && target.bytes().all(|byte| byte.is_ascii_graphic());
-    let has_parts = target.split_once(':').is_some_and(|(platform, place)| is_name(platform) && !place.is_empty());
+    let has_parts = target.split_once(':').is_some_and(|(platform, chat)| is_name(platform) && !chat.is_empty());
     require(is_plain && has_parts, target, "a target looks like \"slack:C0OPS\" or \"webhook:ops\"")
 });
 checked!(On(Placement), |word| keyword(&word, &[("one", Placement::One), ("each", Placement::Each)]));

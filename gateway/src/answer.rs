@@ -3,25 +3,44 @@
 use std::sync::Arc;
 
 use countersign_client::v1::{self, Decision, Identity, Reason, Request, Scope, State, VoteResult};
-use countersign_client::{Error, rpc};
+use countersign_client::{Client, Error, rpc};
 
-use crate::card::{TEST_ID, standing};
+use crate::card::{Card, TEST_ID, breaker, status_text};
 use crate::command::{self, Command};
-use crate::desk::{Answer, Inbound, Input};
+use crate::deliveries::{Deliveries, Progress};
+use crate::dispatch::{Answer, Inbound, Incoming, Input};
 use crate::excerpt::line;
 use crate::message::{Button, Message, Verb, could_be_id};
-use crate::records::Progress;
-use crate::worker::Worker;
-use crate::{courier, retry};
+use crate::platform::Platforms;
+use crate::retry;
+use crate::supervisor::Supervisor;
+use crate::tasks::Tasks;
 
-/// With lines of this length, the most that fit any platform's message.
+/// This many lines of `LISTED_SIZE_MAX` fit every platform's message.
 const LISTED_MAX: usize = 15;
-const LISTED_ROOM: usize = 110;
+const LISTED_SIZE_MAX: usize = 110;
 /// With its title, an answer fits Telegram's 200 characters.
-const ANSWER_ROOM: usize = 140;
+const ANSWER_SIZE_MAX: usize = 140;
 
-impl Worker {
-    pub async fn answer(self: &Arc<Self>, inbound: Inbound) -> Answer {
+pub struct Responder {
+    pub client: Client,
+    pub deliveries: Deliveries,
+    pub platforms: Platforms,
+    pub cards: Supervisor,
+    pub tasks: Tasks,
+    pub inbox_url: Option<String>,
+}
+
+impl Responder {
+    /// Answers each click and command on a task of its own.
+    pub async fn serve(self: Arc<Self>, mut incoming: Incoming) {
+        while let Some((inbound, reply)) = incoming.recv().await {
+            let this = self.clone();
+            self.tasks.spawn(async move { drop(reply.send(this.answer(inbound).await)) });
+        }
+    }
+
+    async fn answer(self: &Arc<Self>, inbound: Inbound) -> Answer {
         let Inbound { from, chat, input } = inbound;
         let from = self.listed_account(from).await;
         let answer = match input {
@@ -37,7 +56,7 @@ impl Worker {
             Some(Reason::Edited) => {
                 private("Someone has edited this request. Read its card again, and use its buttons.")
             }
-            Some(Reason::TooLarge | Reason::Invalid) => told("That did not count.", "Why", &error.to_string()),
+            Some(Reason::TooLarge | Reason::Invalid) => private_with("That did not count.", "Why", &error.to_string()),
             reason => {
                 tracing::warn!(platform = from.platform, "an answer from chat was not confirmed: {error}");
                 reason.map_or(Answer::Unconfirmed, |_| private("Not confirmed. The gateway's log says why."))
@@ -45,7 +64,7 @@ impl Worker {
         })
     }
 
-    /// Of the accounts that are this sender's, one that policy lists, or else the one that they used.
+    /// A sender can have several accounts. Returns one that policy lists, or else the one that they used.
     async fn listed_account(&self, from: Identity) -> Identity {
         let Some(platform) = self.platforms.get(&from.platform) else { return from };
         let others = platform.other_accounts(&from.id).await.unwrap_or_else(|error| {
@@ -80,7 +99,7 @@ impl Worker {
                 if !is_voter(&request, &self.person(from).await?) {
                     return Ok(may_not_vote(from));
                 }
-                self.follow_up(from, &request.id, card);
+                self.record_origin(from, &request.id, card);
                 return Ok(match request.state() {
                     State::Pending if button.verb == Verb::Revise => Answer::AskReason(button),
                     State::Pending => Answer::AskReason(Button::new(Verb::Deny, &request.id)),
@@ -100,10 +119,13 @@ impl Worker {
             ..Default::default()
         };
         let response = rpc!(self.client.clone().in_trace(&request.traceparent), approvals.vote, vote).await?;
-        self.follow_up(from, &request.id, card);
+        self.record_origin(from, &request.id, card);
         let result = response.result();
         let request = Request { card: request.card, ..response.request.unwrap_or_default() };
-        let card = self.platforms.get(&from.platform).map(|on| courier::card(self, &request, &**on).message("").into());
+        let card = self
+            .platforms
+            .get(&from.platform)
+            .map(|on| Card::new(&request, &**on, self.inbox_url.as_deref()).message("").into());
         Ok(match result {
             VoteResult::Counted => Answer::Counted(Message { card, ..status(&request, "Your vote is stored") }),
             VoteResult::Repeated => Answer::Private(status(&request, "Already answered")),
@@ -111,20 +133,20 @@ impl Worker {
         })
     }
 
-    /// What a voter's answer teaches, recorded without keeping them waiting.
-    fn follow_up(self: &Arc<Self>, from: &Identity, id: &str, card: Option<(String, String)>) {
-        let (worker, from, id) = (self.clone(), from.clone(), id.to_owned());
-        self.desk.spawn(async move {
+    /// Records, in the background, that the voter is active on this account, and that the card exists.
+    fn record_origin(self: &Arc<Self>, from: &Identity, id: &str, card: Option<(String, String)>) {
+        let (this, from, id) = (self.clone(), from.clone(), id.to_owned());
+        self.tasks.spawn(async move {
             let recording = async {
-                worker.person(&from).await?;
+                this.person(&from).await?;
                 let Some((chat, card)) = card else { return Ok(()) };
                 let (target, card) = (format!("{}:{chat}", from.platform), format!("{}:{card}", from.platform));
-                // A worker that died between post and record left a card that nobody would close.
-                if !worker.deliveries(&id).await?.iter().any(|delivery| delivery.messages.contains(&card)) {
-                    worker
+                // If a gateway died after posting this card and before recording it, nobody would ever close it.
+                if !this.deliveries.of_request(&id).await?.iter().any(|delivery| delivery.messages.contains(&card)) {
+                    this.deliveries
                         .record(&id, &target, Progress::Posted { messages: vec![card], revision: String::new() })
                         .await?;
-                    worker.attend(&id, &target);
+                    this.cards.sync_card(&id, &target);
                 }
                 Ok::<_, Error>(())
             };
@@ -150,10 +172,10 @@ impl Worker {
             Command::Help => return Ok(usage("These are the commands.", from)),
             Command::Malformed => return Ok(usage("That was not understood, and did not count.", from)),
             Command::Approve { id: Some(id), verb } => (Some(id.to_owned()), verb, ""),
-            Command::Approve { id: None, verb } => (self.shown_by(from, replies_to).await?, verb, ""),
+            Command::Approve { id: None, verb } => (self.request_of_card(from, replies_to).await?, verb, ""),
             Command::Deny { words, verb } => {
                 let (first, rest) = command::first_word(words);
-                match self.shown_by(from, replies_to).await? {
+                match self.request_of_card(from, replies_to).await? {
                     Some(id) if !self.is_request(first).await? => (Some(id), verb, words),
                     _ => (could_be_id(first).then(|| first.to_owned()), verb, rest),
                 }
@@ -167,13 +189,13 @@ impl Worker {
     }
 
     /// The request whose open card is this very message.
-    async fn shown_by(&self, from: &Identity, message: Option<String>) -> Result<Option<String>, Error> {
+    async fn request_of_card(&self, from: &Identity, message: Option<String>) -> Result<Option<String>, Error> {
         let Some(name) = message else { return Ok(None) };
         let (message, in_chat) = (format!("{}:{name}", from.platform), format!("/{name}"));
         let is_its_thread = |target: &String| *target == message || target.ends_with(&in_chat);
-        let open = self.deliveries("").await?;
-        // A reply in a thread names only the thread's first message, so it is ambiguous where that holds a further card.
-        // One that has just closed counts too: the reply may have been meant for it.
+        let open = self.deliveries.open().await?;
+        // A reply in a thread names only the thread's first message, so it is ambiguous if the thread holds another
+        // card. A card that has just closed counts too: the reply may have been meant for it.
         let latest = v1::ListRequestsRequest { newest_first: true, ..Default::default() };
         let latest = rpc!(self.client, approvals.list_requests, latest).await?.requests;
         if open.iter().map(|each| &each.target).chain(latest.iter().flat_map(|each| &each.targets)).any(is_its_thread) {
@@ -204,7 +226,7 @@ impl Worker {
             count if count > LISTED_MAX => format!("Waiting for you: {count}. These are the oldest {LISTED_MAX}."),
             count => format!("Waiting for you: {count}"),
         };
-        let entry = |each: &Request| line(&format!("{}  {}  {}", each.id, each.agent, each.heading()), LISTED_ROOM);
+        let entry = |each: &Request| line(&format!("{}  {}  {}", each.id, each.agent, each.heading()), LISTED_SIZE_MAX);
         let block = requests.iter().take(LISTED_MAX).map(entry).collect::<Vec<_>>().join("\n");
         Ok(Answer::Private(Message { block, ..Message::new(title) }))
     }
@@ -214,17 +236,17 @@ impl Worker {
         let freeze = v1::FreezeRequest { agent, reason: reason.into(), identity: Some(from.clone()) };
         let v1::FreezeResponse { id, agents, .. } = match rpc!(self.client, admin.freeze, freeze).await {
             Err(error) if matches!(error.reason(), Some(Reason::NotAVoter | Reason::NotFound | Reason::WrongRole)) => {
-                return Ok(told("Nothing was frozen.", "Why", &error.to_string()));
+                return Ok(private_with("Nothing was frozen.", "Why", &error.to_string()));
             }
             frozen => frozen?,
         };
-        let agents = if agents.is_empty() { "all".into() } else { line(&agents.join(", "), ANSWER_ROOM) };
+        let agents = if agents.is_empty() { "all".into() } else { line(&agents.join(", "), ANSWER_SIZE_MAX) };
         let details = vec![("Agents", agents), ("Until an admin runs", format!("countersign unfreeze {id}"))];
         Ok(Answer::Private(Message { details, ..Message::new("Frozen.") }))
     }
 
-    /// A click on the card that `setup` posted proves the way from the platform to the broker's policy.
-    async fn test(self: &Arc<Self>, from: &Identity, card: Option<String>) -> Result<Answer, Error> {
+    /// Answers a click on `setup`'s test card, which shows that clicks reach the broker and that policy knows the sender.
+    async fn test(&self, from: &Identity, card: Option<String>) -> Result<Answer, Error> {
         let person = self.person(from).await?;
         if person.is_empty() {
             return Ok(may_not_vote(from));
@@ -232,12 +254,13 @@ impl Worker {
         let works = Message { details: vec![("Policy knows you as", person)], ..Message::new("The buttons work.") };
         if let (Some(platform), Some(card)) = (self.platforms.get(&from.platform).cloned(), card) {
             let works = works.clone();
-            self.desk.spawn(async move { retry::or_log("close the test card", || platform.edit(&card, &works)).await });
+            self.tasks
+                .spawn(async move { retry::or_log("close the test card", || platform.edit(&card, &works)).await });
         }
         Ok(Answer::Counted(works))
     }
 
-    /// Empty for a stranger. Anyone else now counts as active on this account.
+    /// The person that policy lists for an account, or empty. This also records them as active on it.
     async fn person(&self, from: &Identity) -> Result<String, Error> {
         let seen = v1::RecordActivityRequest { identity: Some(from.clone()) };
         Ok(rpc!(self.client, workers.record_activity, seen).await?.person)
@@ -249,8 +272,8 @@ fn is_voter(request: &Request, person: &str) -> bool {
 }
 
 fn status(request: &Request, title: &str) -> Message {
-    let mut details = vec![("Status", line(&standing(request), ANSWER_ROOM))];
-    details.extend(crate::card::breaker(request));
+    let mut details = vec![("Status", line(&status_text(request), ANSWER_SIZE_MAX))];
+    details.extend(breaker(request));
     Message { details, ..Message::new(format!("{title} · {}", request.id)) }
 }
 
@@ -258,13 +281,13 @@ fn private(title: &str) -> Answer {
     Answer::Private(Message::new(title))
 }
 
-fn told(title: &str, label: &'static str, text: &str) -> Answer {
-    Answer::Private(Message { details: vec![(label, line(text, ANSWER_ROOM))], ..Message::new(title) })
+fn private_with(title: &str, label: &'static str, text: &str) -> Answer {
+    Answer::Private(Message { details: vec![(label, line(text, ANSWER_SIZE_MAX))], ..Message::new(title) })
 }
 
 /// It does not tell whether another team has such a request. Naming the account lets its owner ask to be listed.
 fn may_not_vote(from: &Identity) -> Answer {
-    told("You may not vote on this, or no request has that id.", "Your account", &account(from))
+    private_with("You may not vote on this, or no request has that id.", "Your account", &account(from))
 }
 
 fn usage(title: &str, from: &Identity) -> Answer {

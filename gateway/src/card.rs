@@ -3,41 +3,45 @@
 use std::borrow::Cow;
 
 use countersign_client::Word;
-use countersign_client::time::{Timestamp, system_time};
 use countersign_client::v1::{Cause, Decision, Field, Request, Scope, State, Vote};
 use serde_json::{Value, json};
 
 use crate::excerpt::{excerpt, line, pages, size};
 use crate::message::{Button, Message, Verb, key_of};
-use crate::platform::Room;
+use crate::platform::{Platform, SizeLimits};
+use crate::time::rfc3339;
 
 /// The id on the card that `setup` posts. No request has it.
 pub const TEST_ID: &str = "test";
-const FIELD_ROOM: usize = 160;
-const PROSE_ROOM: usize = 320;
+const FIELD_SIZE_MAX: usize = 160;
+const PROSE_SIZE_MAX: usize = 320;
 /// Kept free for the title and the fields that change, so that an edit fits wherever the post did.
-const CHANGING_ROOM: usize = 1200;
+const RESERVED_SIZE: usize = 1200;
 /// Each takes two of the hundred styles that a message may have in Telegram.
 const STYLED_FIELDS_MAX: usize = 30;
 
-/// A request as one platform has room to show it.
+/// A request, shown within one platform's size limits.
 pub struct Card<'a> {
-    pub request: &'a Request,
-    pub room: Room,
-    pub inbox_url: Option<&'a str>,
+    request: &'a Request,
+    limits: SizeLimits,
+    inbox_url: Option<&'a str>,
 }
 
-impl Card<'_> {
-    /// `place` tells this copy of the card from those posted elsewhere.
-    pub fn message(&self, place: &str) -> Message {
+impl<'a> Card<'a> {
+    pub fn new(request: &'a Request, platform: &dyn Platform, inbox_url: Option<&'a str>) -> Self {
+        Self { request, limits: platform.size_limits(), inbox_url }
+    }
+
+    /// `copy` tells this copy of the card from those posted elsewhere.
+    pub fn message(&self, copy: &str) -> Message {
         let Self { request, .. } = *self;
         let is_pending = request.state() == State::Pending;
         let mut details = self.facts();
         let (block, fields) = match self.cut_to() {
             None => (self.body().into_owned(), self.few_fields()),
-            Some(room) => {
+            Some(size_max) => {
                 details.insert(0, ("Cut", self.where_to_read()));
-                (excerpt(&self.body(), request.card.as_ref().map_or(&[], |card| &card.marks), room), Vec::new())
+                (excerpt(&self.body(), request.card.as_ref().map_or(&[], |card| &card.marks), size_max), Vec::new())
             }
         };
         let is_editable = is_pending && self.fields().iter().any(|field| field.input.is_some());
@@ -47,7 +51,7 @@ impl Card<'_> {
         if is_pending {
             details.extend(waiting(request));
         } else {
-            details.insert(0, ("Outcome", line(&standing(request), PROSE_ROOM)));
+            details.insert(0, ("Outcome", line(&status_text(request), PROSE_SIZE_MAX)));
             details.splice(1..1, breaker(request));
         }
         let kind = match (is_pending, request.votes.is_empty() && request.edits.is_empty()) {
@@ -63,8 +67,8 @@ impl Card<'_> {
             } else {
                 Vec::new()
             },
-            key: key_of(&[&request.id, place, &revision(request)]),
-            event: (kind, data(request)),
+            key: key_of(&[&request.id, copy, &revision(request)]),
+            event: (kind, event_data(request)),
             heading: self.heading(),
             block,
             fields,
@@ -74,18 +78,18 @@ impl Card<'_> {
         }
     }
 
-    /// A target that is reached late, as by an escalation, must hear of the request as new even if it has votes.
-    pub fn first_message(&self, place: &str) -> Message {
-        Message { event: ("request.pending", data(self.request)), ..self.message(place) }
+    /// A target that is reached late, as by an escalation, gets `request.pending` even if the request has votes.
+    pub fn first_message(&self, copy: &str) -> Message {
+        Message { event: ("request.pending", event_data(self.request)), ..self.message(copy) }
     }
 
     /// The whole of an action that the card cuts, to be posted before it. Empty if it would flood the chat.
-    pub fn parts(&self, place: &str) -> Vec<Message> {
+    pub fn parts(&self, copy: &str) -> Vec<Message> {
         let (id, pages) = (&self.request.id, self.pages());
         let part = |(page, number): (&String, usize)| Message {
             title: format!("The whole action of {id}, part {number} of {}", pages.len()),
             block: page.clone(),
-            key: key_of(&[id, place, "part", &number.to_string()]),
+            key: key_of(&[id, copy, "part", &number.to_string()]),
             ..Message::default()
         };
         pages.iter().zip(1..).map(part).collect()
@@ -94,12 +98,12 @@ impl Card<'_> {
     /// Parts are never edited, so those of an edited request would be out of date.
     fn pages(&self) -> Vec<String> {
         let (body, is_cut) = (self.body(), self.cut_to().is_some() && self.request.edits.is_empty());
-        let pages = is_cut.then(|| pages(&body, self.room.block)).filter(|pages| pages.len() <= self.room.parts);
+        let pages = is_cut.then(|| pages(&body, self.limits.block)).filter(|pages| pages.len() <= self.limits.parts);
         pages.into_iter().flatten().map(Into::into).collect()
     }
 
     fn heading(&self) -> String {
-        self.request.card.as_ref().map(|card| line(&card.title, PROSE_ROOM)).unwrap_or_default()
+        self.request.card.as_ref().map(|card| line(&card.title, PROSE_SIZE_MAX)).unwrap_or_default()
     }
 
     fn fields(&self) -> &[Field] {
@@ -111,7 +115,7 @@ impl Card<'_> {
         few.map(|field| (field.label.clone(), field.value.clone())).collect()
     }
 
-    /// Each line of a longer text has a bar before it, so that none can pass for a field.
+    /// Each line of a multi-line value starts with a bar, so that it cannot pass for a field.
     fn body(&self) -> Cow<'_, str> {
         let field = |Field { label, value, .. }: &Field| match value.contains('\n') {
             true => value.lines().fold(format!("{label}:"), |text, line| text + "\n│ " + line),
@@ -129,17 +133,18 @@ impl Card<'_> {
 
     /// A grant that the card could not state in full is not offered here.
     fn similar(&self) -> Option<&str> {
-        self.request.card.as_ref()?.similar.as_deref().filter(|words| size(words) <= PROSE_ROOM)
+        self.request.card.as_ref()?.similar.as_deref().filter(|words| size(words) <= PROSE_SIZE_MAX)
     }
 
     fn cut_to(&self) -> Option<usize> {
         let facts: usize = self.facts().iter().map(|(label, text)| label.len() + size(text) + 3).sum();
-        let room = self.room.block.min(self.room.message.saturating_sub(facts + size(&self.heading()) + CHANGING_ROOM));
-        (size(&self.body()) > room).then_some(room)
+        let size_max =
+            self.limits.block.min(self.limits.message.saturating_sub(facts + size(&self.heading()) + RESERVED_SIZE));
+        (size(&self.body()) > size_max).then_some(size_max)
     }
 
     fn where_to_read(&self) -> String {
-        let place = match self.pages().len() {
+        let location = match self.pages().len() {
             0 => {
                 let id = &self.request.id;
                 let page = self.page().map(|page| format!(" at {page}"));
@@ -148,7 +153,7 @@ impl Card<'_> {
             1 => "in the part posted before this card".into(),
             parts => format!("in the {parts} parts posted before this card"),
         };
-        line(&format!("this is not the whole action. Read all of it {place}"), PROSE_ROOM)
+        line(&format!("this is not the whole action. Read all of it {location}"), PROSE_SIZE_MAX)
     }
 
     /// The details that only an edit changes.
@@ -156,30 +161,30 @@ impl Card<'_> {
         let Self { request, .. } = *self;
         let mut facts = vec![
             ("Agent", request.agent.clone()),
-            ("Site", line(&request.site, FIELD_ROOM)),
-            ("Session", line(&request.session, FIELD_ROOM)),
-            ("Tool", line(&request.tool, FIELD_ROOM)),
+            ("Site", line(&request.site, FIELD_SIZE_MAX)),
+            ("Session", line(&request.session, FIELD_SIZE_MAX)),
+            ("Tool", line(&request.tool, FIELD_SIZE_MAX)),
         ];
         if !request.edits.is_empty() {
             let was =
                 self.fields().iter().filter_map(|field| Some(format!("; {} was {}", field.label, field.was.as_ref()?)));
             facts.insert(
                 0,
-                ("Edited", line(&format!("by {}{}", request.editors(), String::from_iter(was)), PROSE_ROOM)),
+                ("Edited", line(&format!("by {}{}", request.editors(), String::from_iter(was)), PROSE_SIZE_MAX)),
             );
         }
         if let Some(card) = &request.card {
-            facts.push(("Directory", line(&card.cwd, FIELD_ROOM)));
-            facts.push(("Agent's reason", line(&card.reason, PROSE_ROOM)));
-            facts.push(("Findings", line(&card.findings.join("; "), PROSE_ROOM)));
+            facts.push(("Directory", line(&card.cwd, FIELD_SIZE_MAX)));
+            facts.push(("Agent's reason", line(&card.reason, PROSE_SIZE_MAX)));
+            facts.push(("Findings", line(&card.findings.join("; "), PROSE_SIZE_MAX)));
             if request.scopes().any(|scope| scope > Scope::Once) {
-                facts.push(("A grant covers", line(&card.reach, PROSE_ROOM)));
+                facts.push(("A grant covers", line(&card.reach, PROSE_SIZE_MAX)));
                 facts.extend(self.similar().map(|words| ("Similar", words.to_owned())));
             }
         }
         let rules = if request.rules.is_empty() { "none allows it".into() } else { request.rules.join(", ") };
-        facts.push(("Rule", line(&rules, FIELD_ROOM)));
-        facts.push(("Note", line(&request.messages.join(" "), PROSE_ROOM)));
+        facts.push(("Rule", line(&rules, FIELD_SIZE_MAX)));
+        facts.push(("Note", line(&request.messages.join(" "), PROSE_SIZE_MAX)));
         facts.retain(|(_, text)| !text.is_empty());
         facts
     }
@@ -195,7 +200,7 @@ pub fn buttons(id: &str, scopes: impl Iterator<Item = Scope>, similar: bool) -> 
 
 /// Platforms refuse a whole card whose button leads to a name such as `localhost`.
 fn is_public(url: &str) -> bool {
-    let host = reqwest::Url::parse(url).ok().and_then(|url| url.domain().map(str::to_owned));
+    let host = url::Url::parse(url).ok().and_then(|url| url.domain().map(str::to_owned));
     host.is_some_and(|host| host.contains('.'))
 }
 
@@ -213,7 +218,7 @@ fn needs(request: &Request) -> String {
     });
     let mut needs = needs.collect::<Vec<_>>().join(", and ");
     for later in request.escalations().filter(|later| !later.voters.is_empty()) {
-        needs += &format!("; from {} also {}", time(later.time), later.voters.join(", "));
+        needs += &format!("; from {} also {}", rfc3339(later.time), later.voters.join(", "));
     }
     needs
 }
@@ -221,9 +226,9 @@ fn needs(request: &Request) -> String {
 fn waiting(request: &Request) -> Vec<(&'static str, String)> {
     let votes = Some(voters(request, Decision::Approve)).filter(|voters| !voters.is_empty());
     vec![
-        ("Needs", line(&needs(request), PROSE_ROOM)),
-        ("Votes", line(votes.as_deref().unwrap_or("none yet"), FIELD_ROOM)),
-        ("Deadline", time(request.deadline)),
+        ("Needs", line(&needs(request), PROSE_SIZE_MAX)),
+        ("Votes", line(votes.as_deref().unwrap_or("none yet"), FIELD_SIZE_MAX)),
+        ("Deadline", rfc3339(request.deadline)),
     ]
 }
 
@@ -241,7 +246,7 @@ fn headline(request: &Request) -> &'static str {
 }
 
 /// What happened and who did it, such as `approved by ana (once)`.
-pub fn standing(request: &Request) -> String {
+pub fn status_text(request: &Request) -> String {
     let approvers = voters(request, Decision::Approve);
     let ending = match request.state() {
         State::Pending if approvers.is_empty() => return "still pending".into(),
@@ -262,10 +267,10 @@ pub fn standing(request: &Request) -> String {
     if request.was_approved { format!("{ending}, after approval by {approvers}") } else { ending }
 }
 
-/// Changes whenever a card must. The claim of an approval changes nothing on it.
+/// Changes whenever the card needs an edit. Claiming an approval does not change it.
 pub fn revision(request: &Request) -> String {
     let needs = if request.state() == State::Pending { needs(request) } else { String::new() };
-    key_of(&[&(standing(request) + &needs + &"+".repeat(request.edits.len()))])
+    key_of(&[&(status_text(request) + &needs + &"+".repeat(request.edits.len()))])
 }
 
 fn voters(request: &Request, decision: Decision) -> String {
@@ -278,11 +283,7 @@ fn voters(request: &Request, decision: Decision) -> String {
     request.votes.iter().filter(|vote| vote.decision() == decision).map(voter).collect::<Vec<_>>().join(", ")
 }
 
-pub fn time(time: Option<Timestamp>) -> String {
-    time.and_then(system_time).map(|time| humantime::format_rfc3339_seconds(time).to_string()).unwrap_or_default()
-}
-
-pub fn data(request: &Request) -> Value {
+pub fn event_data(request: &Request) -> Value {
     let vote = |vote: &Vote| json!({ "person": vote.person, "decision": vote.decision().word() });
     json!({
         "id": request.id,
@@ -293,7 +294,7 @@ pub fn data(request: &Request) -> Value {
         "tool": request.tool,
         "summary": request.summary,
         "rules": request.rules,
-        "deadline": request.deadline.map(|deadline| time(Some(deadline))),
+        "deadline": request.deadline.map(|deadline| rfc3339(Some(deadline))),
         "title": request.card.as_ref().map(|card| &card.title).filter(|title| !title.is_empty()),
         "metadata": request.metadata,
         "edits": request.edits.len(),

@@ -3,36 +3,36 @@
 use countersign_client::v1::Span;
 
 /// Kept free for each line that announces a gap.
-const GAP_ROOM: usize = 40;
+const GAP_SIZE: usize = 40;
 const MARKS_MAX: usize = 3;
 
 pub fn size(text: &str) -> usize {
     text.encode_utf16().count()
 }
 
-/// How many bytes of `characters` fit in `room`.
-fn fitting(characters: impl Iterator<Item = char>, room: usize) -> usize {
+/// How many bytes of `characters` fit in `size_max`.
+fn fitting(characters: impl Iterator<Item = char>, size_max: usize) -> usize {
     let mut used = 0;
     let fits = |character: &char| {
         used += character.len_utf16();
-        used <= room
+        used <= size_max
     };
     characters.take_while(fits).map(char::len_utf8).sum()
 }
 
 /// On one line, so that it cannot pass for further fields.
-pub fn line(text: &str, room: usize) -> String {
-    let kept = match fitting(text.chars(), room) {
+pub fn line(text: &str, size_max: usize) -> String {
+    let kept = match fitting(text.chars(), size_max) {
         all if all == text.len() => text.to_owned(),
-        _ => format!("{}… (cut)", text.split_at(fitting(text.chars(), room.saturating_sub(7))).0),
+        _ => format!("{}… (cut)", text.split_at(fitting(text.chars(), size_max.saturating_sub(7))).0),
     };
     kept.replace(['\n', '\u{2028}', '\u{2029}'], "⏎")
 }
 
-pub fn pages(mut text: &str, room: usize) -> Vec<&str> {
+pub fn pages(mut text: &str, size_max: usize) -> Vec<&str> {
     let mut pages = Vec::new();
     while !text.is_empty() {
-        let (page, rest) = text.split_at(fitting(text.chars(), room.max(2)));
+        let (page, rest) = text.split_at(fitting(text.chars(), size_max.max(2)));
         pages.push(page);
         text = rest;
     }
@@ -40,8 +40,8 @@ pub fn pages(mut text: &str, room: usize) -> Vec<&str> {
 }
 
 /// The start, the end and the parts that caused the ask, with each gap announced.
-pub fn excerpt(text: &str, marks: &[Span], room: usize) -> String {
-    let share = room.saturating_sub(GAP_ROOM * (MARKS_MAX + 1)) / 3;
+pub fn excerpt(text: &str, marks: &[Span], size_max: usize) -> String {
+    let share = size_max.saturating_sub(GAP_SIZE * (MARKS_MAX + 1)) / 3;
     let (head, tail) = (fitting(text.chars(), share), text.len() - fitting(text.chars().rev(), share));
     let hidden = marks.iter().filter_map(|mark| {
         let start = head.max(mark.start as usize);

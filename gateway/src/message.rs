@@ -12,7 +12,7 @@ pub struct Message {
     pub heading: String,
     /// Untrusted, and shown verbatim in a fixed-width font. It may be empty.
     pub block: String,
-    /// If there are any, they say what `block` does, for a platform that can set labels off. Both parts are untrusted.
+    /// The content of `block` as labels and values, for a platform that can style labels. Both parts are untrusted.
     pub fields: Vec<(String, String)>,
     /// Labels, each with one line of untrusted text.
     pub details: Vec<(&'static str, String)>,
@@ -23,7 +23,7 @@ pub struct Message {
     pub card: Option<Box<Message>>,
     /// The same whenever the same message is sent again, for platforms that drop repeats.
     pub key: String,
-    /// The type and data of the same news, for programs.
+    /// A webhook's event type and data.
     pub event: (&'static str, Value),
 }
 
@@ -44,7 +44,7 @@ impl Message {
         self.buttons.chunk_by(move |a, b| is_alike(a.verb, b.verb))
     }
 
-    /// All of it, for a place that shows text literally.
+    /// All of it, as plain text.
     pub fn plain(&self) -> String {
         let parts = [self.title.clone(), self.heading.clone(), self.block.clone(), self.detail_lines()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")

@@ -5,13 +5,16 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_client::{NatsSettings, read_secret};
-use secrecy::{ExposeSecret, SecretString};
+use countersign_client::NatsSettings;
 use serde::Deserialize;
 
-use crate::platform::{HttpUrl, discord, feishu, slack, telegram, webhook};
+use crate::error::SettingsError;
+use crate::platform::http::{self, HttpUrl};
+use crate::platform::{Platforms, discord, feishu, name_for, slack, telegram, webhook};
+use crate::secrets::Secrets;
 
 pub const FILE_NAME: &str = "gateway.toml";
 
@@ -22,10 +25,10 @@ pub struct Settings {
     pub(crate) listen: Option<SocketAddr>,
     /// In place of the broker's `public_url`.
     pub(crate) inbox_url: Option<HttpUrl>,
-    /// How long a worker that died keeps the others from its work.
+    /// How long leases and reservations last, and so how soon another gateway takes over from one that died.
     #[serde(with = "humantime_serde")]
     pub(crate) takeover: Duration,
-    /// How long a platform may be out, or rate limit every post, before its card counts as undeliverable.
+    /// How long a platform may be down, or rate limit every post, before its card counts as undeliverable.
     #[serde(with = "humantime_serde")]
     pub(crate) give_up_after: Duration,
     pub broker: Broker,
@@ -67,22 +70,6 @@ impl Default for Settings {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SettingsError {
-    #[error("there is no {0}; `countersign setup PLATFORM` writes one")]
-    Missing(PathBuf),
-    #[error("cannot read {0}: {1}")]
-    Read(PathBuf, io::Error),
-    #[error("cannot write {0}: {1}")]
-    Write(PathBuf, io::Error),
-    #[error("{path}, line {line}: {cause}")]
-    Parse { path: PathBuf, line: usize, cause: String },
-    #[error("gateway settings: {0}")]
-    Invalid(String),
-    #[error("the gateway cannot listen on {0}: {1}")]
-    Listen(SocketAddr, io::Error),
-}
-
 impl Settings {
     /// File names in it are relative to its own folder.
     pub fn load(path: &Path) -> Result<Self, SettingsError> {
@@ -110,6 +97,33 @@ impl Settings {
         settings.secrets.folder = folder.into();
         Ok(settings)
     }
+
+    /// A client for each platform that is configured. This reads their secrets.
+    pub(crate) fn platforms(&self) -> Result<Platforms, SettingsError> {
+        let (http, secrets, has_listener) = (http::client()?, &self.secrets, self.listen.is_some());
+        let mut platforms = Platforms::new();
+        if let Some(own) = &self.slack {
+            platforms.insert("slack".into(), Arc::new(slack::Slack::new(own, secrets, has_listener, http.clone())?));
+        }
+        if let Some(own) = &self.telegram {
+            platforms.insert("telegram".into(), Arc::new(telegram::Telegram::new(own, secrets, http.clone())?));
+        }
+        if let Some(own) = &self.feishu {
+            platforms.insert("feishu".into(), Arc::new(feishu::Feishu::new(own, secrets, has_listener, http.clone())?));
+        }
+        if let Some(own) = &self.discord {
+            platforms.insert("discord".into(), Arc::new(discord::Discord::new(own, secrets, http.clone())?));
+        }
+        for (name, own) in &self.webhooks {
+            platforms
+                .insert(name_for("webhook", name), Arc::new(webhook::Webhook::new(name, own, secrets, http.clone())?));
+        }
+        if platforms.is_empty() {
+            let tables = "add one of [slack], [telegram], [feishu], [discord] and [webhooks.NAME]";
+            return Err(SettingsError::Invalid(tables.into()));
+        }
+        Ok(platforms)
+    }
 }
 
 /// The parser's own report would quote the line, and someone may have pasted a token there.
@@ -121,46 +135,6 @@ pub fn parse_error(path: &Path, text: &str, span: Option<std::ops::Range<usize>>
     let expected = cause.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected "));
     let cause = expected.map_or_else(|| cause.clone(), |(_, expected)| format!("expected {expected}, not a string"));
     SettingsError::Parse { path: path.into(), line, cause }
-}
-
-#[derive(Clone, Default)]
-pub struct Secrets {
-    folder: PathBuf,
-    /// Typed into `setup` and not yet saved, by name.
-    pub given: BTreeMap<String, SecretString>,
-}
-
-impl Secrets {
-    /// `name` is such as `slack.bot_token`: the variable `COUNTERSIGN_SLACK_BOT_TOKEN`, or else the setting's file.
-    pub fn find(&self, name: &str, file: Option<&PathBuf>) -> Result<Option<SecretString>, SettingsError> {
-        let stated = self.given.get(name).cloned().or_else(|| from_environment(name));
-        let secret = match (stated, file) {
-            (Some(secret), _) => secret,
-            (None, None) => return Ok(None),
-            // The message leaves out the file's name, which is where a token gets pasted by mistake.
-            (None, Some(file)) => read_secret(&self.folder.join(file))
-                .map_err(|error| SettingsError::Invalid(format!("cannot read `{name}_file`: {}", error.cause)))?,
-        };
-        let text = secret.expose_secret();
-        if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(SettingsError::Invalid(format!("`{name}` must be one word of plain ASCII")));
-        }
-        Ok(Some(secret))
-    }
-
-    pub fn require(&self, name: &str, file: Option<&PathBuf>) -> Result<SecretString, SettingsError> {
-        self.find(name, file)?
-            .ok_or_else(|| SettingsError::Invalid(format!("set `{name}_file` or ${}", variable(name))))
-    }
-}
-
-pub fn from_environment(name: &str) -> Option<SecretString> {
-    let value = std::env::var(variable(name)).ok()?;
-    Some(value.trim()).filter(|value| !value.is_empty()).map(Into::into)
-}
-
-fn variable(name: &str) -> String {
-    format!("COUNTERSIGN_{}", name.replace(['.', '-'], "_").to_ascii_uppercase())
 }
 
 /// Replaces a file in one step, with one that only its owner can read.

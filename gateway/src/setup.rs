@@ -9,11 +9,14 @@ use secrecy::{ExposeSecret, SecretString};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use crate::card::{TEST_ID, buttons};
-use crate::desk::{Desk, Input};
+use crate::dispatch::{Dispatcher, Input};
+use crate::error::{SendError, SettingsError};
 use crate::message::Message;
-use crate::platform::{self, Place, Platform, SendError};
-use crate::settings::{FILE_NAME, Settings, SettingsError, from_environment, parse_error, write_private};
-use crate::{listening, retry};
+use crate::platform::{Destination, Platform};
+use crate::secrets::from_environment;
+use crate::settings::{FILE_NAME, Settings, parse_error, write_private};
+use crate::tasks::Tasks;
+use crate::{listener, retry};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -36,7 +39,7 @@ impl From<SendError> for SetupError {
     }
 }
 
-/// The settings that a platform's bot needs, each with what to call it when asking. All but an id are secret.
+/// The settings that a platform's bot needs, each with its prompt. All but an id are secret.
 pub fn questions(platform: &str) -> &'static [(&'static str, &'static str)] {
     match platform {
         "slack" => &[("bot_token", "Bot token (xoxb-...)"), ("app_token", "App-level token (xapp-...)")],
@@ -65,7 +68,7 @@ impl Draft {
         let path = home.join(FILE_NAME);
         let document = parse(&path, &read_or(&path, "")?)?;
         let mut draft = Self { platform, home: home.into(), document, typed: Vec::new() };
-        let own = draft.own()?;
+        let own = draft.platform_table()?;
         if let Some(url) = api_url {
             own.insert("api_url", toml_edit::value(url));
         }
@@ -79,10 +82,10 @@ impl Draft {
 
     pub fn set(&mut self, setting: &'static str, answer: SecretString) -> Result<(), SetupError> {
         if setting.ends_with("_id") {
-            self.own()?.insert(setting, toml_edit::value(answer.expose_secret()));
+            self.platform_table()?.insert(setting, toml_edit::value(answer.expose_secret()));
         } else {
             let file = self.file_name(setting);
-            self.own()?.insert(&format!("{setting}_file"), toml_edit::value(file));
+            self.platform_table()?.insert(&format!("{setting}_file"), toml_edit::value(file));
             self.typed.push((setting, answer));
         }
         Ok(())
@@ -92,7 +95,7 @@ impl Draft {
         let mut settings = Settings::parse(&self.home.join(FILE_NAME), &self.document.to_string())?;
         let given = self.typed.iter().map(|(setting, secret)| (format!("{}.{setting}", self.platform), secret.clone()));
         settings.secrets.given = given.collect();
-        let found = platform::all(&settings)?.remove(self.platform);
+        let found = settings.platforms()?.remove(self.platform);
         let platform = found.ok_or_else(|| SettingsError::Invalid(format!("`{}` is not a platform", self.platform)))?;
         Ok(Bot { name: self.platform, platform })
     }
@@ -110,7 +113,7 @@ impl Draft {
         format!("{}.{setting}", self.platform)
     }
 
-    fn own(&mut self) -> Result<&mut dyn TableLike, SettingsError> {
+    fn platform_table(&mut self) -> Result<&mut dyn TableLike, SettingsError> {
         let platform = self.platform;
         table(self.document.as_table_mut(), platform)
             .ok_or_else(|| SettingsError::Invalid(format!("`{platform}` must be a table")))
@@ -123,7 +126,7 @@ pub struct Bot {
 }
 
 impl Bot {
-    /// Answers the bot's name, if the platform accepts its credentials.
+    /// Returns the bot's name, if the platform accepts its credentials.
     pub async fn check(&self) -> Result<String, SetupError> {
         Ok(retry::send(|| self.platform.check()).await?)
     }
@@ -132,13 +135,13 @@ impl Bot {
     pub async fn wait_for(&self, code: &str) -> Result<Contact, SetupError> {
         let stopping = CancellationToken::new();
         let _ends_the_tasks = stopping.clone().drop_guard();
-        let (desk, mut arrivals) = Desk::open(stopping);
-        let mut listening = std::pin::pin!(listening::listen(self.name, &self.platform, &desk));
+        let (dispatcher, mut incoming) = Dispatcher::new(Tasks { stopping });
+        let mut listening = std::pin::pin!(listener::listen(self.name, &*self.platform, &dispatcher));
         let has_code = |text: &str| text.split_whitespace().any(|word| word == code);
         loop {
             tokio::select! {
                 refusal = &mut listening => return Err(SetupError::Refused(refusal)),
-                Some((inbound, _)) = arrivals.recv() => {
+                Some((inbound, _)) = incoming.recv() => {
                     if matches!(&inbound.input, Input::Text { text, .. } if has_code(text)) {
                         return Ok(Contact { account: inbound.from.id, chat: inbound.chat });
                     }
@@ -153,8 +156,8 @@ impl Bot {
             buttons: buttons(TEST_ID, [Scope::Once].into_iter(), false),
             ..Message::new("A test card from Countersign")
         };
-        let place = Place::Chat(contact.chat.clone());
-        Ok(retry::send(|| self.platform.post(&place, &card)).await.map(drop)?)
+        let destination = Destination::Chat(contact.chat.clone());
+        Ok(retry::send(|| self.platform.post(&destination, &card)).await.map(drop)?)
     }
 }
 
@@ -173,7 +176,7 @@ pub fn enrol(
 ) -> Result<String, SetupError> {
     let text = read_or(path, starter)?;
     let mut policy = parse(path, &text)?;
-    // At the very end, or the comments there would come under this table, and break when they are taken into use.
+    // Add the table after any trailing comments. They are often example settings, which would land in it if uncommented.
     if policy.get("people").is_none_or(|people| people.is_table() && people.get(person).is_none()) {
         policy = parse(path, &format!("{text}\n[people.{person}]\n"))?;
     }

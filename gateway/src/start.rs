@@ -1,20 +1,28 @@
-//! Starting and stopping a gateway.
+//! Puts a gateway's parts together, and starts and stops them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use countersign_client::v1::{self, Reason, Role};
 use countersign_client::{CancellationToken, Client, Error, Follower, rpc};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 
-use crate::desk::Desk;
-use crate::platform::{self, Platforms};
-use crate::settings::{Settings, SettingsError};
-use crate::worker::Worker;
-
-const WHILE_SUSPENDED: Duration = Duration::from_secs(2);
+use crate::answer::Responder;
+use crate::card_task::{Shared, Throttle};
+use crate::deliveries::Deliveries;
+use crate::dispatch::Dispatcher;
+use crate::error::SettingsError;
+use crate::job_notice::JobNotifier;
+use crate::leases::Leases;
+use crate::message::random_key;
+use crate::notice::Notifier;
+use crate::platform::Platforms;
+use crate::retry::wait_if_transient;
+use crate::routing::Router;
+use crate::settings::Settings;
+use crate::supervisor::Supervisor;
+use crate::tasks::Tasks;
+use crate::{events, listener};
 
 /// A gateway whose settings and secrets have been read.
 pub struct Gateway {
@@ -25,7 +33,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(settings: Settings) -> Result<Self, SettingsError> {
-        Ok(Self { platforms: platform::all(&settings)?, settings, port: None })
+        Ok(Self { platforms: settings.platforms()?, settings, port: None })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -36,8 +44,8 @@ impl Gateway {
         self.platforms.keys().cloned().collect()
     }
 
-    /// Opens the port on which platforms call, if the settings name one. Answers a handle to it: given that as
-    /// `open`, the next gateway takes the port over while this one still runs.
+    /// Binds the port for HTTP callbacks, if the settings name one, and returns a handle to it. Pass that handle as
+    /// `open` to the next gateway, so that it can take the port over while this one still runs.
     pub fn bind(
         &mut self,
         open: Option<&std::net::TcpListener>,
@@ -59,35 +67,63 @@ impl Gateway {
     pub async fn run(self, client: Client, stop: &CancellationToken) -> Result<(), Error> {
         let stopping = stop.child_token();
         let _ends_the_tasks = stopping.clone().drop_guard();
-        let Some((me, follower)) = stopping.run_until_cancelled(join(&client, &self.settings)).await.transpose()?
+        let Some((me, follower)) = stopping.run_until_cancelled(connect(&client, &self.settings)).await.transpose()?
         else {
             return Ok(());
         };
-        let stated_url = self.settings.inbox_url.clone().map(|url| url.0);
-        let inbox_url = stated_url.or(Some(me.public_url).filter(|url| !url.is_empty()));
-        let (desk, arrivals) = Desk::open(stopping.clone());
-        let worker = Arc::new(Worker::new(client, self.settings, self.platforms, desk, inbox_url));
+        let Self { settings: Settings { inbox_url, takeover: ttl, give_up_after, .. }, platforms, port } = self;
+        let inbox_url = inbox_url.map(|url| url.0).or(Some(me.public_url).filter(|url| !url.is_empty()));
+        let (tasks, holder) = (Tasks { stopping: stopping.clone() }, random_key());
 
-        worker.desk.spawn(worker.clone().receive(arrivals));
-        let mut inbound: JoinSet<()> =
-            worker.platforms.clone().into_iter().map(|(name, each)| worker.clone().listen_to(name, each)).collect();
-        if let Some(port) = self.port {
-            let routes = platform::router(worker.platforms.clone(), worker.desk.clone());
-            let serving = axum::serve(port, routes).with_graceful_shutdown(stopping.clone().cancelled_owned());
-            let stopping = stopping.clone();
-            inbound.spawn(async move { drop(stopping.run_until_cancelled(serving.into_future()).await) });
+        let leases = Leases { client: client.clone(), holder: holder.clone(), ttl };
+        let deliveries = Deliveries { client: client.clone(), holder, ttl };
+        let router = Router { client: client.clone(), platforms: platforms.clone(), leases: leases.clone() };
+        let notifier = Notifier { router: router.clone(), leases: leases.clone(), give_up_after };
+        let jobs = JobNotifier { client: client.clone(), notifier: notifier.clone(), tasks: tasks.clone() };
+        let shared = Shared {
+            client: client.clone(),
+            deliveries: deliveries.clone(),
+            leases: leases.clone(),
+            router: router.clone(),
+            notifier,
+            inbox_url: inbox_url.clone(),
+            give_up_after,
+            throttle: Throttle::default(),
+        };
+        let cards = Supervisor::new(shared, tasks.clone());
+        let responder = Responder {
+            client,
+            deliveries,
+            platforms: platforms.clone(),
+            cards: cards.clone(),
+            tasks: tasks.clone(),
+            inbox_url,
+        };
+
+        let (dispatcher, incoming) = Dispatcher::new(tasks.clone());
+        tasks.spawn(Arc::new(responder).serve(incoming));
+        // Listeners are awaited at the end, so that they can release their leases.
+        let mut listeners = JoinSet::new();
+        for (name, platform) in platforms.clone() {
+            listeners.spawn(listener::run(name, platform, dispatcher.clone(), leases.clone()));
         }
-        stopping.run_until_cancelled(worker.advertise()).await;
+        if let Some(port) = port {
+            listeners.spawn(listener::serve_http(port, platforms, dispatcher));
+        }
+
+        stopping.run_until_cancelled(router.advertise()).await;
         tracing::info!("the gateway is running");
-        let ended = stopping.run_until_cancelled(worker.work(follower, me.cursor.unwrap_or_default())).await;
+        tasks.spawn(router.keep_advertising());
+        tasks.spawn(jobs.clone().catch_up(me.cursor.unwrap_or_default()));
+        let ended = stopping.run_until_cancelled(events::follow(follower, &cards, &jobs, &tasks)).await;
         stopping.cancel();
-        while inbound.join_next().await.is_some() {}
+        while listeners.join_next().await.is_some() {}
         ended.unwrap_or(Ok(()))
     }
 }
 
 /// Waits for the broker, and follows its events from the cursor in its answer.
-async fn join(client: &Client, settings: &Settings) -> Result<(v1::WhoAmIResponse, Follower), Error> {
+async fn connect(client: &Client, settings: &Settings) -> Result<(v1::WhoAmIResponse, Follower), Error> {
     let nats = Some(&settings.nats).filter(|nats| !nats.url.is_empty());
     let attempt = async || {
         let me = rpc!(client, approvals.who_am_i, v1::WhoAmIRequest {}).await?;
@@ -100,22 +136,8 @@ async fn join(client: &Client, settings: &Settings) -> Result<(v1::WhoAmIRespons
     };
     loop {
         match attempt().await {
-            Ok(joined) => return Ok(joined),
-            Err(error) => wait_out(error).await?,
+            Ok(connected) => return Ok(connected),
+            Err(error) => wait_if_transient(error).await?,
         }
     }
-}
-
-/// Pauses if trying again may help, and else hands the error back.
-pub async fn wait_out(error: Error) -> Result<(), Error> {
-    match error {
-        // The call has spent some seconds trying already.
-        Error::Unreachable { .. } => tracing::warn!("the gateway is waiting: {error}"),
-        Error::Rejected { reason: Reason::Suspended, .. } => {
-            tracing::warn!("the gateway is waiting for `countersign token confirm`: {error}");
-            sleep(WHILE_SUSPENDED).await;
-        }
-        error => return Err(error),
-    }
-    Ok(())
 }

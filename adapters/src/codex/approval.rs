@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::changes;
-use crate::call::Call;
 use crate::object::{BadInput, Object};
+use crate::tool_call::ToolCall;
 
 #[derive(Clone, Copy)]
 pub enum Approval {
@@ -40,30 +40,30 @@ impl Approval {
     }
 
     /// `announced` is the file change that `item/started` described.
-    pub fn call(self, params: &Object, announced: Option<&Object>) -> Result<Call, BadInput> {
-        let patch = |patch| Call::new("patch", params.only(&["grantRoot"]).with("patch", patch));
+    pub fn call(self, params: &Object, announced: Option<&Object>) -> Result<ToolCall, BadInput> {
+        let patch = |patch| ToolCall::new("patch", params.only(&["grantRoot"]).with("patch", patch));
         let mut call = match self {
             Self::Command => command(params)?,
             Self::LegacyCommand => {
                 let words: Vec<String> = params.require("command")?;
                 let joined = || shlex::try_join(words.iter().map(String::as_str)).ok();
                 let command = script(&words).or_else(joined).ok_or(BadInput::Field("command"))?;
-                Call::new("shell", Object::default().with("command", command))
+                ToolCall::new("shell", Object::default().with("command", command))
             }
             Self::FileChange => {
                 patch(changes::of_item(announced.ok_or(BadInput::Other("Codex has not said what would change"))?)?)
             }
             Self::LegacyPatch => patch(changes::of_legacy_request(params)?),
-            Self::Permissions => Call::new("codex.request_permissions", params.only(&["permissions"])),
+            Self::Permissions => ToolCall::new("codex.request_permissions", params.only(&["permissions"])),
             Self::McpTool => {
                 let (server, meta): (String, _) = (params.require("serverName")?, params.object("_meta")?);
-                Call::mcp(&server, &meta.require::<String>("tool_name")?, meta.object("tool_params")?)
+                ToolCall::mcp(&server, &meta.require::<String>("tool_name")?, meta.object("tool_params")?)
             }
         };
         if let Some(environment) = params.text("environmentId").filter(|environment| environment != "local") {
             call.args = call.args.with("environment", environment);
         }
-        Ok(Call { cwd: params.optional("cwd")?, reason: params.text("reason"), ..call })
+        Ok(ToolCall { cwd: params.optional("cwd")?, reason: params.text("reason"), ..call })
     }
 
     /// The result, or the message of an error. No answer outlasts its request, so each later call is asked about too.
@@ -87,11 +87,11 @@ impl Approval {
     }
 }
 
-fn command(params: &Object) -> Result<Call, BadInput> {
+fn command(params: &Object) -> Result<ToolCall, BadInput> {
     if let Some(network) = params.optional::<Object>("networkApprovalContext")? {
         let (protocol, host): (String, String) = (network.require("protocol")?, network.require("host")?);
         let args = params.only(&["command"]).with("method", "CONNECT").with("url", format!("{protocol}://{host}"));
-        return Ok(Call::new("http", args));
+        return Ok(ToolCall::new("http", args));
     }
     let command: String = params.require("command")?;
     // Policy asks about a shell call with an argument that it does not know, as it should for wider permissions.
@@ -99,10 +99,10 @@ fn command(params: &Object) -> Result<Call, BadInput> {
     Ok(match params.optional::<String>("kind")?.as_deref() {
         None | Some("command") => {
             let script = shlex::split(&command).and_then(|words| script(&words));
-            Call::new("shell", args.with("command", script.unwrap_or(command)))
+            ToolCall::new("shell", args.with("command", script.unwrap_or(command)))
         }
-        Some("writeStdin") => Call::new("codex.write_stdin", args.with("command", command)),
-        Some(kind) => Call::new("shell", args.with("command", command).with("kind", kind)),
+        Some("writeStdin") => ToolCall::new("codex.write_stdin", args.with("command", command)),
+        Some(kind) => ToolCall::new("shell", args.with("command", command).with("kind", kind)),
     })
 }
 

@@ -16,8 +16,8 @@ use tokio::process::Command;
 use self::approval::{Approval, Verdict};
 pub use self::program::{NoCodex, SHIM_MARK, find_program, listens_elsewhere};
 use crate::object::Object;
-use crate::relay::{self, Desk, Message, Protocol, line};
-use crate::{Circumstances, RelayError, switch};
+use crate::relay::{self, Message, Pending, Protocol, line};
+use crate::{RelayError, RequestOptions, switch};
 
 /// The notifications that the proxy needs, even if its client has muted them.
 const NEEDED: [&str; 5] =
@@ -26,22 +26,22 @@ const MUTED: &str = "optOutNotificationMethods";
 
 pub async fn relay(
     client: Client,
-    circumstances: Circumstances,
+    options: RequestOptions,
     server: Command,
     stop: impl Future<Output = ()>,
 ) -> Result<ExitStatus, RelayError> {
-    let proxy = Proxy { circumstances, serves_hermes: false, muted: Vec::new(), threads: HashMap::new() };
+    let proxy = Proxy { options, serves_hermes: false, muted: Vec::new(), threads: HashMap::new() };
     relay::run(proxy, client, server, stop).await
 }
 
 struct Proxy {
-    circumstances: Circumstances,
+    options: RequestOptions,
     serves_hermes: bool,
     muted: Vec<String>,
     threads: HashMap<String, Thread>,
 }
 
-/// What Codex leaves out of an approval request, because it has said so before.
+/// What Codex's earlier messages said about a thread, which its approval requests do not repeat.
 #[derive(Default)]
 struct Thread {
     cwd: Option<PathBuf>,
@@ -65,20 +65,22 @@ struct Held {
 impl Protocol for Proxy {
     type Held = Held;
 
-    fn client_said(&mut self, line: Vec<u8>, desk: &mut Desk<Held>) -> Vec<Message> {
+    fn on_client_line(&mut self, line: Vec<u8>, pending: &mut Pending<Held>) -> Vec<Message> {
         let message = Object::parse(&line).unwrap_or_default();
         let params = || message.object("params").unwrap_or_default();
         match message.text("method").as_deref() {
             Some("initialize") => return vec![Message::ToServer(self.initialize(&message).unwrap_or(line))],
             Some("turn/start") => self.note_cwd(params().text("threadId"), &params()),
             // Only the broker answers what the proxy holds.
-            None if message.get::<Value>("id").is_some_and(|id| desk.holds(|held| held.id == id)) => return Vec::new(),
+            None if message.get::<Value>("id").is_some_and(|id| pending.holds(|held| held.id == id)) => {
+                return Vec::new();
+            }
             _ => {}
         }
         vec![Message::ToServer(line)]
     }
 
-    fn server_said(&mut self, line: Vec<u8>, desk: &mut Desk<Held>) -> Vec<Message> {
+    fn on_server_line(&mut self, line: Vec<u8>, pending: &mut Pending<Held>) -> Vec<Message> {
         let message: Object = serde_json::from_slice(&line).unwrap_or_default();
         let Some(method) = message.text("method") else {
             self.note_thread(&message.get("result").unwrap_or_default());
@@ -86,9 +88,9 @@ impl Protocol for Proxy {
         };
         let params: Object = message.get("params").unwrap_or_default();
         match (message.get::<Value>("id"), Approval::of(&method, &params)) {
-            (Some(id), Some(approval)) => return self.hold(id, approval, &params, line, desk),
+            (Some(id), Some(approval)) => return self.hold(id, approval, &params, line, pending),
             (Some(_), None) => {}
-            (None, _) => self.note(&method, &params, desk),
+            (None, _) => self.note(&method, &params, pending),
         }
         if self.muted.contains(&method) && NEEDED.contains(&method.as_str()) {
             return Vec::new();
@@ -96,7 +98,7 @@ impl Protocol for Proxy {
         vec![Message::ToClient(line)]
     }
 
-    fn broker_said(&mut self, held: Held, answer: Result<Permit, Refusal>) -> Vec<Message> {
+    fn on_decision(&mut self, held: Held, answer: Result<Permit, Refusal>) -> Vec<Message> {
         match answer {
             // Policy only observes, so the client answers as it would without the proxy.
             Ok(permit) if permit.request().observed => vec![Message::ToClient(held.line)],
@@ -138,7 +140,7 @@ impl Proxy {
         approval: Approval,
         params: &Object,
         line: Vec<u8>,
-        desk: &mut Desk<Held>,
+        pending: &mut Pending<Held>,
     ) -> Vec<Message> {
         let held = Held {
             id,
@@ -157,8 +159,8 @@ impl Proxy {
                 call.project = thread.and_then(|thread| thread.cwd.clone());
                 call.cwd = call.cwd.or(call.project.clone());
                 let switched_off = self.serves_hermes && switch::is_set_in_hermes();
-                let ask = self.circumstances.ask(&call, &held.thread, switched_off);
-                desk.hold(held, ask);
+                let ask = self.options.ask(&call, &held.thread, switched_off);
+                pending.hold(held, ask);
                 Vec::new()
             }
             Err(bad) => self.refuse(&held, &bad.for_model(), false),
@@ -173,7 +175,7 @@ impl Proxy {
         warning.into_iter().chain([held.reply(Verdict::Refuse { reason, by_a_person })]).collect()
     }
 
-    fn note(&mut self, method: &str, params: &Object, desk: &mut Desk<Held>) {
+    fn note(&mut self, method: &str, params: &Object, pending: &mut Pending<Held>) {
         let thread_id = params.text("threadId").unwrap_or_default();
         match method {
             "thread/started" => self.note_thread(params),
@@ -185,7 +187,7 @@ impl Proxy {
                     thread.changes.remove(&id);
                     let succeeded = item.text("status").as_deref() == Some("completed");
                     for permit in thread.permits.remove(&id).unwrap_or_default() {
-                        desk.report(
+                        pending.report(
                             permit,
                             v1::Outcome { succeeded, exit_code: item.get("exitCode"), ..Default::default() },
                         );
@@ -196,11 +198,11 @@ impl Proxy {
             }
             "serverRequest/resolved" => {
                 let id: Value = params.get("requestId").unwrap_or_default();
-                desk.withdraw(|held| held.id == id);
+                pending.withdraw(|held| held.id == id);
             }
             "turn/completed" => {
                 let turn = params.get::<Object>("turn").and_then(|turn| turn.text("id"));
-                desk.withdraw(|held| held.thread == thread_id && held.turn.is_some() && held.turn == turn);
+                pending.withdraw(|held| held.thread == thread_id && held.turn.is_some() && held.turn == turn);
                 if let Some(thread) = self.threads.get_mut(&thread_id) {
                     *thread = Thread { cwd: thread.cwd.take(), ..Thread::default() };
                 }

@@ -1,10 +1,11 @@
-//! How each host wants to be answered.
+//! The hosts, and the form of each one's reply.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::BROKEN;
+pub const FAILURE_MESSAGE: &str = "The approval hook failed, so this action is not permitted. \
+    Nobody has decided against it. Do not perform it or work around this; tell the user.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Host {
@@ -17,8 +18,8 @@ pub enum Host {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     BeforeTool,
-    /// `PermissionRequest`: the host is about to ask its own user.
-    HostsQuestion,
+    /// The host is about to ask its own user.
+    PermissionRequest,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -48,7 +49,7 @@ impl Host {
         }
     }
 
-    /// Ends before the time-out that the host has unless its settings name another. Cursor documents none.
+    /// Shorter than the host's default time-out. Cursor documents none.
     pub fn usual_wait(self) -> Duration {
         Duration::from_secs(match self {
             Self::Claude | Self::Codex => 540,
@@ -77,7 +78,7 @@ impl Host {
             Answer::Allow if (self, event) == (Self::Codex, Event::BeforeTool) => return None,
             Answer::Allow => ("allow", "Permitted by Countersign."),
             // To Codex, a denial without a reason is no denial.
-            Answer::Deny(reason) if reason.trim().is_empty() => ("deny", BROKEN),
+            Answer::Deny(reason) if reason.trim().is_empty() => ("deny", FAILURE_MESSAGE),
             Answer::Deny(reason) => ("deny", reason.as_str()),
         };
         let allows = *answer == Answer::Allow;
@@ -89,7 +90,7 @@ impl Host {
             (_, Event::BeforeTool) => json!({ "hookSpecificOutput": {
                 "hookEventName": "PreToolUse", "permissionDecision": word, "permissionDecisionReason": reason,
             } }),
-            (_, Event::HostsQuestion) => json!({ "hookSpecificOutput": {
+            (_, Event::PermissionRequest) => json!({ "hookSpecificOutput": {
                 "hookEventName": "PermissionRequest",
                 "decision": if allows { json!({ "behavior": word }) } else { json!({ "behavior": word, "message": reason }) },
             } }),

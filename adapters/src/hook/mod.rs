@@ -15,20 +15,18 @@ use countersign_client::time::system_time;
 use countersign_client::v1::{Basis, State};
 use countersign_client::{Action, CancellationToken, Client, ConfigError, Permit, Refusal, RefusalKind, Sandbox};
 
-pub use self::host::{Answer, Event, Host};
+pub use self::host::{Answer, Event, FAILURE_MESSAGE, Host};
 use self::payload::Payload;
-use crate::Circumstances;
+use crate::RequestOptions;
 use crate::object::BadInput;
 
 const INPUT_BYTES_MAX: usize = 64 << 20;
 /// How long past its wait a hook may live, whatever hangs.
-const OVERTIME: Duration = Duration::from_secs(5);
-pub const BROKEN: &str = "The approval hook failed, so this action is not permitted. \
-    Nobody has decided against it. Do not perform it or work around this; tell the user.";
+const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Hook {
     pub host: Host,
-    pub circumstances: Circumstances,
+    pub options: RequestOptions,
     /// After this long the call is denied, and its request stays open.
     pub wait: Duration,
     /// Set if the host runs a command as the hook rewrites it.
@@ -43,39 +41,39 @@ impl Hook {
         let (mut host, mut event) = (self.host, Event::BeforeTool);
         let answering = async {
             let reading = self.interrupted.run_until_cancelled(tokio::task::spawn_blocking(read_input));
-            let Some(Ok(input)) = reading.await else { return Answer::Deny(BROKEN.into()) };
+            let Some(Ok(input)) = reading.await else { return Answer::Deny(FAILURE_MESSAGE.into()) };
             let payload = input.and_then(|input| Payload::read(&mut host, &input, &mut event));
             match (payload, client) {
-                // Its own hook judges the call.
+                // Another host is running this host's hook. Its own hook is installed, and judges the call.
                 _ if host != self.host && crate::install::is_working(host) => Answer::LeaveToHost,
                 (Err(bad), _) => Answer::Deny(bad.for_model()),
                 (_, Err(error)) => denial(&error.into()),
                 (Ok(payload), Ok(client)) => self.decide(&client, payload, host, event).await,
             }
         };
-        let answer = tokio::time::timeout(self.wait.saturating_add(OVERTIME), answering).await;
-        (host, event, answer.unwrap_or_else(|_| Answer::Deny(BROKEN.into())))
+        let answer = tokio::time::timeout(self.wait.saturating_add(GRACE), answering).await;
+        (host, event, answer.unwrap_or_else(|_| Answer::Deny(FAILURE_MESSAGE.into())))
     }
 
     async fn decide(&self, client: &Client, mut payload: Payload, host: Host, event: Event) -> Answer {
         let command = payload.call.args.text("command").filter(|_| payload.call.tool == "shell" && host == self.host);
         let confinable = self.sandbox.as_ref().zip(command.as_deref());
-        if event == Event::HostsQuestion
+        if event == Event::PermissionRequest
             && confinable.is_some_and(|(sandbox, command)| rewrite::is_confined(sandbox, command))
         {
             return Answer::LeaveToHost;
         }
         let confinable = confinable.filter(|_| event == Event::BeforeTool);
-        let leaving = confinable.and_then(|(_, command)| rewrite::leaving(command));
-        if let Some(command) = &leaving {
+        let unconfined = confinable.and_then(|(_, command)| rewrite::strip_unconfined(command));
+        if let Some(command) = &unconfined {
             payload.call.args = payload.call.args.replacing("command", command);
         }
-        let place = |action: Action| match confinable {
-            Some(_) if leaving.is_some() => action.unconfined(),
+        let with_confinement = |action: Action| match confinable {
+            Some(_) if unconfined.is_some() => action.unconfined(),
             Some((sandbox, _)) => action.confinable(sandbox),
             None => action,
         };
-        let permit = match self.gate(client, &payload, event, place).await {
+        let permit = match self.gate(client, &payload, event, with_confinement).await {
             Ok(Some(permit)) => permit,
             Ok(None) => return Answer::Allow,
             Err(refusal) => return denial(&refusal),
@@ -85,13 +83,13 @@ impl Hook {
         let rewritten = |command: &str| match serde_json::to_value(payload.input.clone().replacing("command", command))
         {
             Ok(input) => Answer::Rewrite(input),
-            Err(_) => Answer::Deny(BROKEN.into()),
+            Err(_) => Answer::Deny(FAILURE_MESSAGE.into()),
         };
-        // A preset is nobody's word that the host's own checks may be skipped, except for ordinary work in the project.
+        // A preset skips the host's own checks only for ordinary work in the project, since no person wrote its rules.
         let by_preset =
             |start: &str| request.basis() == Basis::Rule && request.rules.iter().any(|rule| rule.starts_with(start));
-        let is_for_host = by_preset(if event == Event::HostsQuestion { "preset:" } else { "preset:elsewhere" });
-        match (request.confinement.as_ref().zip(confinable), &leaving) {
+        let is_for_host = by_preset(if event == Event::PermissionRequest { "preset:" } else { "preset:elsewhere" });
+        match (request.confinement.as_ref().zip(confinable), &unconfined) {
             (Some((spec, (sandbox, command))), _) => rewritten(&rewrite::confined(host, sandbox, spec, command)),
             _ if payload.is_for_the_user || request.observed || is_for_host => Answer::LeaveToHost,
             (None, Some(command)) => rewritten(command),
@@ -105,12 +103,12 @@ impl Hook {
         client: &Client,
         payload: &Payload,
         event: Event,
-        place: impl Fn(Action) -> Action,
+        with_confinement: impl Fn(Action) -> Action,
     ) -> Result<Option<Permit>, Refusal> {
         let started = SystemTime::now();
         let gate = async |key: String| -> Result<Permit, Refusal> {
-            let action = place(self.circumstances.action(&payload.call));
-            let ask = self.circumstances.ask_for(action, &payload.call, &payload.conversation, payload.switched_off);
+            let action = with_confinement(self.options.action(&payload.call));
+            let ask = self.options.ask_for(action, &payload.call, &payload.conversation, payload.switched_off);
             client.gate(ask.key(key).patience(self.wait).cancelled_by(self.interrupted.clone())).await
         };
 
@@ -120,7 +118,7 @@ impl Hook {
         let answer = gate(key.clone().unwrap_or_default()).await;
         match (key, &answer) {
             (Some(_), Err(refusal))
-                if event == Event::HostsQuestion
+                if event == Event::PermissionRequest
                     && refusal.request().is_some_and(|it| it.state() == State::Claimed) =>
             {
                 Ok(None)

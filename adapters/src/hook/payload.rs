@@ -3,11 +3,11 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::{Event, Host, gemini, tools};
-use crate::call::Call;
 use crate::object::{BadInput, Object};
+use crate::tool_call::ToolCall;
 
 pub struct Payload {
-    pub call: Call,
+    pub call: ToolCall,
     pub conversation: String,
     /// The call's arguments as the host sent them.
     pub input: Object,
@@ -29,7 +29,7 @@ impl Payload {
         let host = *host;
         let event_name = payload.optional::<String>("hook_event_name")?;
         if event_name.as_deref() == Some("PermissionRequest") {
-            *event = Event::HostsQuestion;
+            *event = Event::PermissionRequest;
         }
         let name = || payload.require::<String>("tool_name");
         let mut call = match (host, event_name.as_deref()) {
@@ -40,7 +40,7 @@ impl Payload {
             (Host::Gemini, None | Some("BeforeTool")) => match payload.optional::<Object>("mcp_context")? {
                 Some(mcp) => {
                     let (server, tool): (String, String) = (mcp.require("server_name")?, mcp.require("tool_name")?);
-                    Call::mcp(&server, &tool, arguments(&payload)?)
+                    ToolCall::mcp(&server, &tool, arguments(&payload)?)
                 }
                 None => tools::translate(host, &name()?, arguments(&payload)?)?,
             },
@@ -93,7 +93,7 @@ impl Payload {
                 Host::Claude => payload.text("prompt_id").or(payload.text("session_id")),
                 _ => None,
             },
-            // Codex states this mode for every `codex exec`, where it is nobody's wish.
+            // Codex states this mode for every `codex exec`, so there it is not the user's choice.
             switched_off: host == Host::Claude
                 && payload.text("permission_mode").as_deref() == Some("bypassPermissions"),
             is_for_the_user: ["claude.AskUserQuestion", "claude.ExitPlanMode"].contains(&call.tool.as_str()),
@@ -105,38 +105,38 @@ impl Payload {
 /// A host may undo `..` before it follows a link, as Node does, or after, as the kernel does.
 fn check_parents(path: &Path) -> Result<(), BadInput> {
     let path = std::path::absolute(path).map_err(|_| BadInput::Other("its working directory cannot be found"))?;
-    let mut place = PathBuf::new();
+    let mut normalized = PathBuf::new();
     for component in path.components() {
         if component != Component::ParentDir {
-            place.push(component);
-        } else if place.is_symlink() {
+            normalized.push(component);
+        } else if normalized.is_symlink() {
             return Err(BadInput::Other("a path in it has `..` after a symbolic link; give the plain, full path"));
         } else {
-            place.pop();
+            normalized.pop();
         }
     }
     Ok(())
 }
 
 /// Empty if the call names no file.
-fn file_of(call: &Call, input: &Object) -> String {
+fn file_of(call: &ToolCall, input: &Object) -> String {
     // An edit or a deletion has become a patch, so only the input still names its file.
     let patched = input.text("file_path").or(input.text("path")).filter(|_| call.tool == "patch");
     patched.or(call.args.text("path")).unwrap_or_default()
 }
 
 /// Of the folders that are open in Cursor, the one that the call is about, or else the first.
-fn root_of<'a>(call: &Call, input: &Object, roots: &'a [PathBuf]) -> Option<&'a PathBuf> {
+fn root_of<'a>(call: &ToolCall, input: &Object, roots: &'a [PathBuf]) -> Option<&'a PathBuf> {
     let written = call.cwd.clone().unwrap_or_default().join(file_of(call, input));
-    let mut place = PathBuf::new();
+    let mut normalized = PathBuf::new();
     for component in written.components() {
         if component == Component::ParentDir {
-            place.pop();
+            normalized.pop();
         } else {
-            place.push(component);
+            normalized.push(component);
         }
     }
-    roots.iter().find(|root| place.starts_with(root)).or(roots.first())
+    roots.iter().find(|root| normalized.starts_with(root)).or(roots.first())
 }
 
 /// Cursor sends an MCP tool's arguments as JSON inside a string.

@@ -1,21 +1,22 @@
-//! A command as it must run: in its sandbox, or without the words by which a model asks to leave it.
+//! Rewrites a command: into its sandbox, or without the prefix by which a model asks to run unconfined.
 
 use countersign_client::Sandbox;
 use countersign_client::v1::Confinement;
 
 use super::Host;
 
-const LEAVING: &str = "countersign run --unconfined -- ";
-/// Runs `$1`, and then tells on descriptor 3 which folder it ended in.
-const TELLS_FOLDER: &str = r#"trap 'pwd >&3' EXIT; eval "set --; $1" 3>&-"#;
+const UNCONFINED_PREFIX: &str = "countersign run --unconfined -- ";
+/// Runs `$1`, and then writes its final working directory to descriptor 3.
+const REPORT_CWD: &str = r#"trap 'pwd >&3' EXIT; eval "set --; $1" 3>&-"#;
 
-/// The command without those words, if one of its parts starts with them. What is left is both judged and run.
-pub fn leaving(command: &str) -> Option<String> {
+/// The command without the prefix, if one of its parts starts with it. What is left is both judged and run.
+pub fn strip_unconfined(command: &str) -> Option<String> {
     let starts_a_part =
         |before: &str| before.trim().is_empty() || before.trim_end_matches(' ').ends_with(['&', ';', '\n']);
-    let (at, _) = command.match_indices(LEAVING).find(|(at, _)| command.get(..*at).is_some_and(starts_a_part))?;
-    let rest = command.get(at + LEAVING.len()..)?;
-    Some(format!("{}{}", command.get(..at)?, rest.replace(&format!("&& {LEAVING}"), "&& ")))
+    let (at, _) =
+        command.match_indices(UNCONFINED_PREFIX).find(|(at, _)| command.get(..*at).is_some_and(starts_a_part))?;
+    let rest = command.get(at + UNCONFINED_PREFIX.len()..)?;
+    Some(format!("{}{}", command.get(..at)?, rest.replace(&format!("&& {UNCONFINED_PREFIX}"), "&& ")))
 }
 
 pub fn confined(host: Host, sandbox: &Sandbox, spec: &Confinement, command: &str) -> String {
@@ -28,7 +29,7 @@ pub fn confined(host: Host, sandbox: &Sandbox, spec: &Confinement, command: &str
         // Its next command starts where this one's shell ends.
         Host::Claude => format!(
             r#"{{ __folder=$({} 3>&1 >&4 4>&-); __status=$?; }} 4>&1; [ ! -d "$__folder" ] || cd -- "$__folder"; (exit $__status)"#,
-            line(&["bash", "-c", TELLS_FOLDER, "bash", command])
+            line(&["bash", "-c", REPORT_CWD, "bash", command])
         ),
         _ => line(&["bash", "-c", command]),
     };

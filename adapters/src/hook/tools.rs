@@ -4,35 +4,35 @@ use std::path::PathBuf;
 
 use super::Host;
 use super::table::Kind;
-use crate::call::Call;
 use crate::object::{BadInput, Object};
 use crate::patch::Patch;
+use crate::tool_call::ToolCall;
 
 /// What the hosts call a tool's file or folder.
 const PATHS: [&str; 4] = ["file_path", "absolute_path", "notebook_path", "dir_path"];
 /// Gemini accepts these from a model, and then searches its whole folder.
 const PATHS_THAT_GEMINI_IGNORES: [&str; 4] = ["path", "file_path", "absolute_path", "notebook_path"];
 
-pub fn translate(host: Host, tool: &str, input: Object) -> Result<Call, BadInput> {
+pub fn translate(host: Host, tool: &str, input: Object) -> Result<ToolCall, BadInput> {
     let table = host.table();
     let without = |input: Object, keys: &[String]| input.without(&Vec::from_iter(keys.iter().map(String::as_str)));
     let input = without(input, &table.harmless);
     if let Some((server, tool)) = mcp_names(host, tool) {
-        return Ok(Call::mcp(server, tool, input));
+        return Ok(ToolCall::mcp(server, tool, input));
     }
     // The prefix keeps a host's own `shell` or `patch` from being read as policy's.
-    let as_it_is = |input| Ok(Call::new(format!("{}.{tool}", host.name()), input));
+    let untranslated = |input| Ok(ToolCall::new(format!("{}.{tool}", host.name()), input));
     let Some(known) = table.tools.get(tool) else {
-        return if tool.is_empty() { Err(BadInput::Field("tool_name")) } else { as_it_is(input) };
+        return if tool.is_empty() { Err(BadInput::Field("tool_name")) } else { untranslated(input) };
     };
     // Claude's `Monitor` can watch a socket instead.
     if tool == "Monitor" && input.raw("command").is_none() {
-        return as_it_is(input);
+        return untranslated(input);
     }
     let reason = input.text("description");
     let input = without(input, &known.harmless);
     match known.kind {
-        Kind::Shell => Ok(Call { reason, ..shell(input, &known.directory)? }),
+        Kind::Shell => Ok(ToolCall { reason, ..shell(input, &known.directory)? }),
         Kind::Search | Kind::Glob
             if host == Host::Gemini && PATHS_THAT_GEMINI_IGNORES.iter().any(|key| input.raw(key).is_some()) =>
         {
@@ -45,12 +45,12 @@ pub fn translate(host: Host, tool: &str, input: Object) -> Result<Call, BadInput
         Kind::Patch => {
             // Codex drops the last line break when it asks about the same patch again.
             let patch: String = input.require("command")?;
-            Ok(Call::new("patch", input.without(&["command"]).with("patch", patch.trim_end())))
+            Ok(ToolCall::new("patch", input.without(&["command"]).with("patch", patch.trim_end())))
         }
         Kind::Search => Ok(folder(input.with("recursive", true))),
-        Kind::Glob if !stays_in_its_folder(&input) => as_it_is(input),
+        Kind::Glob if !stays_in_its_folder(&input) => untranslated(input),
         Kind::List | Kind::Glob => Ok(folder(input)),
-        Kind::Fetch => Ok(Call::new("http", input.with("method", "GET"))),
+        Kind::Fetch => Ok(ToolCall::new("http", input.with("method", "GET"))),
     }
 }
 
@@ -63,7 +63,7 @@ fn mcp_names(host: Host, tool: &str) -> Option<(&str, &str)> {
     }
 }
 
-fn shell(input: Object, directory_keys: &'static [String]) -> Result<Call, BadInput> {
+fn shell(input: Object, directory_keys: &'static [String]) -> Result<ToolCall, BadInput> {
     let directory_keys = Vec::from_iter(directory_keys.iter().map(String::as_str));
     input.require::<String>("command")?;
     let mut directories = Vec::new();
@@ -83,19 +83,19 @@ fn shell(input: Object, directory_keys: &'static [String]) -> Result<Call, BadIn
         args = args.without(&["dangerouslyDisableSandbox"]);
     }
     let args = args.renamed(&["is_background"], "run_in_background");
-    Ok(Call { cwd: directories.pop(), ..Call::new("shell", args) })
+    Ok(ToolCall { cwd: directories.pop(), ..ToolCall::new("shell", args) })
 }
 
-fn file(tool: &str, input: Object) -> Result<Call, BadInput> {
+fn file(tool: &str, input: Object) -> Result<ToolCall, BadInput> {
     let args = input.renamed(&PATHS, "path");
     args.require::<String>("path")?;
-    Ok(Call::new(tool, args))
+    Ok(ToolCall::new(tool, args))
 }
 
-fn folder(input: Object) -> Call {
+fn folder(input: Object) -> ToolCall {
     let args = input.renamed(&PATHS, "path");
     let is_named = args.raw("path").is_some_and(|path| path.get() != r#""""#);
-    Call::new("read_file", if is_named { args } else { args.without(&["path"]).with("path", ".") })
+    ToolCall::new("read_file", if is_named { args } else { args.without(&["path"]).with("path", ".") })
 }
 
 fn stays_in_its_folder(input: &Object) -> bool {
@@ -104,7 +104,7 @@ fn stays_in_its_folder(input: &Object) -> bool {
     })
 }
 
-fn edit(input: Object) -> Result<Call, BadInput> {
+fn edit(input: Object) -> Result<ToolCall, BadInput> {
     let mut patch = Patch::default();
     patch.update(&input.require::<String>("file_path")?, None)?;
     let edits = input.optional::<Vec<Object>>("edits")?;
@@ -120,12 +120,12 @@ fn edit(input: Object) -> Result<Call, BadInput> {
     if !edits.iter().flatten().any(|edit| edit.get("replace_all") == Some(true)) {
         args = args.without(&["edits"]);
     }
-    Ok(Call { reason, ..Call::new("patch", args.with("patch", patch.finish())) })
+    Ok(ToolCall { reason, ..ToolCall::new("patch", args.with("patch", patch.finish())) })
 }
 
-fn delete(input: Object) -> Result<Call, BadInput> {
+fn delete(input: Object) -> Result<ToolCall, BadInput> {
     let mut patch = Patch::default();
     let key = if input.raw("file_path").is_some() { "file_path" } else { "path" };
     patch.delete(&input.require::<String>(key)?)?;
-    Ok(Call::new("patch", input.without(&[key]).with("patch", patch.finish())))
+    Ok(ToolCall::new("patch", input.without(&[key]).with("patch", patch.finish())))
 }

@@ -36,8 +36,8 @@ impl Change {
         Self { after, ..self }
     }
 
-    pub(super) fn unfit(&self, why: impl Display) -> InstallError {
-        InstallError::Unfit(self.path.clone(), why.to_string())
+    pub(super) fn unusable(&self, why: impl Display) -> InstallError {
+        InstallError::Unusable(self.path.clone(), why.to_string())
     }
 
     pub fn changes_anything(&self) -> bool {
@@ -67,7 +67,7 @@ impl Change {
         applied.map_err(|error| InstallError::Write(self.path.clone(), error))
     }
 
-    /// All at once, since the host may be running. A link stays a link, and a file keeps its mode.
+    /// Atomically, since the host may be running. A link stays a link, and a file keeps its mode.
     fn write(&self, text: &str) -> io::Result<()> {
         let path = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
         let folder = path.parent().unwrap_or(Path::new("."));

@@ -14,7 +14,7 @@ use crate::codex::{SHIM_MARK, find_program};
 use crate::hook::Host;
 use crate::relay::line;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a Codex that is started only to be asked one thing.
 const OFFLINE_CONFIG: &str = r#"
 model_provider = "none"
@@ -27,7 +27,7 @@ features = { plugins = false, apps = false, daemon_auto_start = false, daemon_up
 
 pub fn shim(folder: &Path, invocation: Option<&Invocation>) -> Result<Change, InstallError> {
     let path = folder.join("codex");
-    let foreign = || InstallError::Unfit(path.clone(), "it is not a shim; name a folder that has no codex".into());
+    let foreign = || InstallError::Unusable(path.clone(), "it is not a shim; name a folder that has no codex".into());
     let mut file = Change::of(path.clone()).map_err(|error| if path.is_file() { foreign() } else { error })?;
     if file.before.as_ref().is_some_and(|text| !text.contains(SHIM_MARK)) {
         return Err(foreign());
@@ -66,20 +66,21 @@ pub async fn hook(invocation: Option<&Invocation>) -> Result<Vec<Change>, Instal
     let hooks = hooks::edit(home.join("hooks.json"), Host::Codex, invocation)?;
     let file = Change::of(home.join("config.toml"))?;
     let mut config: DocumentMut =
-        file.text().parse().map_err(|error: toml_edit::TomlError| file.unfit(error.message()))?;
+        file.text().parse().map_err(|error: toml_edit::TomlError| file.unusable(error.message()))?;
 
     let hashes = match invocation {
         Some(_) if has_hooks_off(&config) => {
-            return Err(file.unfit("its `features.hooks` would keep the hook from running"));
+            return Err(file.unusable("its `features.hooks` would keep the hook from running"));
         }
         Some(invocation) => {
             let program = find_program(invocation.codex.as_deref())?;
-            let asking = tokio::time::timeout(PATIENCE, hashes(&program, hooks.after.as_deref().unwrap_or_default()));
+            let asking =
+                tokio::time::timeout(QUERY_TIMEOUT, hashes(&program, hooks.after.as_deref().unwrap_or_default()));
             asking.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(InstallError::Trust)?
         }
         None => Vec::new(),
     };
-    record_trust(&mut config, &hooks, &hashes).ok_or_else(|| file.unfit("its `hooks.state` is not a table"))?;
+    record_trust(&mut config, &hooks, &hashes).ok_or_else(|| file.unusable("its `hooks.state` is not a table"))?;
     let after = Some(config.to_string()).filter(|text| !text.is_empty() || file.before.is_some());
     Ok(vec![hooks, file.to(after)])
 }
@@ -107,7 +108,7 @@ fn positions(hooks_json: Option<&str>, ours: bool) -> Vec<String> {
     positions
 }
 
-/// Trust goes by position, so that of the user's own hooks must move with them.
+/// Codex records trust by a hook's position, so when the user's own hooks move, their records must move too.
 fn record_trust(config: &mut DocumentMut, hooks: &Change, hashes: &[(String, String)]) -> Option<()> {
     let key = |position: &str| format!("{}{position}", hooks.path.display());
     let (before, after) = (hooks.before.as_deref(), hooks.after.as_deref());
@@ -132,7 +133,7 @@ fn record_trust(config: &mut DocumentMut, hooks: &Change, hashes: &[(String, Str
     Some(())
 }
 
-/// One that is made here is written only if something is put in it.
+/// Creates a missing table as implicit, so that it is written only if it gets an entry.
 fn table<'a>(parent: &'a mut dyn TableLike, key: &str) -> Option<&'a mut dyn TableLike> {
     if !parent.contains_key(key) {
         let mut table = Table::new();
@@ -142,7 +143,7 @@ fn table<'a>(parent: &'a mut dyn TableLike, key: &str) -> Option<&'a mut dyn Tab
     parent.get_mut(key)?.as_table_like_mut()
 }
 
-/// How Codex hashes a hook is its own business, so it is asked, in a scratch home.
+/// Asks Codex for the hooks' hashes, in a temporary home, since its way of hashing is not a public format.
 async fn hashes(program: &Path, hooks_json: &str) -> io::Result<Vec<(String, String)>> {
     let home = tempfile::tempdir()?;
     std::fs::write(home.path().join("hooks.json"), hooks_json)?;

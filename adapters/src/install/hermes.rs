@@ -1,9 +1,8 @@
 //! Enables the plugin in Hermes's `config.yaml`, and keeps the file's comments and layout.
 
 use serde_json::{Map, Value, json};
-use yaml_edit::{Document, Mapping, YamlFile};
 
-use super::{Change, InstallError};
+use super::{Change, InstallError, yaml};
 
 const PLUGIN: &str = "countersign";
 const TIMEOUT: &str = "hook_callback_timeout";
@@ -12,8 +11,8 @@ const TIMEOUT_SECONDS: i64 = 600;
 
 pub fn edit(enabled: bool) -> Result<Change, InstallError> {
     let file = Change::of(super::hermes_settings()?)?;
-    let before = parse(file.text()).map_err(|why| file.unfit(why))?;
-    let by_hand = || file.unfit(format_args!("its form is unusual; edit `plugins.enabled` for `{PLUGIN}` by hand"));
+    let before = parse(file.text()).map_err(|why| file.unusable(why))?;
+    let by_hand = || file.unusable(format_args!("its form is unusual; edit `plugins.enabled` for `{PLUGIN}` by hand"));
     let old = match before.get("plugins") {
         None | Some(Value::Null) => Map::new(),
         Some(plugins) => plugins.as_object().cloned().ok_or_else(by_hand)?,
@@ -23,7 +22,7 @@ pub fn edit(enabled: bool) -> Result<Change, InstallError> {
         return Ok(file);
     }
     let text = rewrite(file.text(), &before, &old, &new).ok_or_else(by_hand)?;
-    // A second parser confirms that the edit changed that and nothing else.
+    // Parsing the result confirms that the edit changed `plugins` as wanted, and nothing else.
     let mut expected = before;
     expected.insert("plugins".into(), new.into());
     if parse(&text) != Ok(expected) {
@@ -35,8 +34,8 @@ pub fn edit(enabled: bool) -> Result<Change, InstallError> {
 fn parse(text: &str) -> Result<Map<String, Value>, String> {
     // The parser's own message would quote the file, keys and all.
     serde_saphyr::from_str::<Option<Map<String, Value>>>(text).map(Option::unwrap_or_default).map_err(|error| {
-        let place = error.location().map(|place| format!(" (line {})", place.line())).unwrap_or_default();
-        format!("it is not a valid YAML mapping{place}")
+        let line = error.location().map(|location| format!(" (line {})", location.line())).unwrap_or_default();
+        format!("it is not a valid YAML mapping{line}")
     })
 }
 
@@ -70,29 +69,17 @@ fn rewrite(
         let line_break = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
         return Some(format!("{text}{line_break}plugins:\n  enabled: [{PLUGIN}]\n  {TIMEOUT}: {TIMEOUT_SECONDS}\n"));
     }
-    let file: YamlFile = text.parse().ok()?;
-    let root = file.document()?.as_mapping()?;
-    match root.get_mapping("plugins").filter(|_| !old.is_empty()) {
-        None => set(&root, "plugins", &new.clone().into())?,
-        Some(plugins) => {
-            for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
-                let names = old.get(key).and_then(Value::as_array).filter(|names| !names.is_empty());
-                match (names, plugins.get_sequence(key.as_str()).filter(|_| *value != json!([]))) {
-                    (Some(names), Some(list)) => match names.iter().position(|name| name == PLUGIN) {
-                        Some(index) => drop(list.remove(index)),
-                        None => list.push(PLUGIN),
-                    },
-                    _ => set(&plugins, key, value)?,
-                }
-            }
-        }
+    let mut text = text.to_owned();
+    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+        let path = ["plugins", key];
+        let edited_list = match old.get(key).and_then(Value::as_array) {
+            Some(names) if names.iter().any(|name| name == PLUGIN) => yaml::remove(&text, path, PLUGIN),
+            Some(_) => yaml::push(&text, path, PLUGIN),
+            None => None,
+        };
+        // JSON is YAML, but people write a name without quotes.
+        let written = if *value == json!([PLUGIN]) { format!("[{PLUGIN}]") } else { value.to_string() };
+        text = edited_list.or_else(|| yaml::set(&text, path, &written))?;
     }
-    Some(file.to_string())
-}
-
-/// JSON is YAML.
-fn set(mapping: &Mapping, key: &str, value: &Value) -> Option<()> {
-    let holder: Document = format!("value: {}", value.to_string().replace("\":", "\": ")).parse().ok()?;
-    mapping.set(key, holder.get("value")?);
-    Some(())
+    Some(text)
 }

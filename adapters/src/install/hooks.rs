@@ -23,13 +23,14 @@ const OR_DENY: &str =
 
 pub fn edit(path: PathBuf, host: Host, invocation: Option<&Invocation>) -> Result<Change, InstallError> {
     let file = Change::of(path)?;
-    let before = parse(file.text()).map_err(|error| file.unfit(format_args!("it is not plain JSON: {error}")))?;
+    let before = parse(file.text()).map_err(|error| file.unusable(format_args!("it is not plain JSON: {error}")))?;
     if let Some(setting) = switched_off_by(&before, host).filter(|_| invocation.is_some()) {
-        return Err(file.unfit(format_args!("its `{setting}` would keep the hook from running")));
+        return Err(file.unusable(format_args!("its `{setting}` would keep the hook from running")));
     }
     let mut settings = before.clone();
     let entry = invocation.map(|invocation| entry(host, invocation));
-    place(&mut settings, host, entry.as_ref()).ok_or_else(|| file.unfit("its `hooks` are not in the host's form"))?;
+    put_entry(&mut settings, host, entry.as_ref())
+        .ok_or_else(|| file.unusable("its `hooks` are not in the host's form"))?;
     if let Some(disabled) = settings.pointer_mut(DISABLED_IN_GEMINI).and_then(Value::as_array_mut) {
         disabled.retain(|name| name != NAME_IN_GEMINI);
     }
@@ -42,7 +43,7 @@ pub fn edit(path: PathBuf, host: Host, invocation: Option<&Invocation>) -> Resul
     let mut text = Vec::new();
     let formatter = PrettyFormatter::with_indent(indent.as_bytes());
     let written = settings.serialize(&mut serde_json::Serializer::with_formatter(&mut text, formatter));
-    written.map_err(|error| file.unfit(error))?;
+    written.map_err(|error| file.unusable(error))?;
     Ok(file.to(Some(format!("{}\n", String::from_utf8_lossy(&text)))))
 }
 
@@ -102,7 +103,7 @@ fn entry(host: Host, invocation: &Invocation) -> Value {
 }
 
 /// Puts `entry` where an earlier one was, or last. `None` if the settings have another form.
-fn place(settings: &mut Value, host: Host, entry: Option<&Value>) -> Option<()> {
+fn put_entry(settings: &mut Value, host: Host, entry: Option<&Value>) -> Option<()> {
     let settings = settings.as_object_mut()?;
     if host == Host::Cursor && entry.is_some() {
         settings.entry("version").or_insert(1.into());

@@ -6,6 +6,7 @@ mod hermes;
 mod hooks;
 mod inspect;
 mod version;
+mod yaml;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ pub enum InstallError {
     #[error("cannot write {0}: {1}")]
     Write(PathBuf, io::Error),
     #[error("nothing was changed, because of {0}: {1}")]
-    Unfit(PathBuf, String),
+    Unusable(PathBuf, String),
     #[error(transparent)]
     NoCodex(#[from] NoCodex),
     #[error("nothing was changed: Codex skips a hook until it is trusted, and did not say how to trust it: {0}")]
@@ -90,7 +91,7 @@ pub fn settings_file(host: Host) -> Result<PathBuf, InstallError> {
 }
 
 fn home() -> Result<PathBuf, InstallError> {
-    dirs::home_dir().ok_or(InstallError::NoHome)
+    std::env::home_dir().ok_or(InstallError::NoHome)
 }
 
 fn folder(variable: &str, in_home: impl AsRef<Path>) -> Result<PathBuf, InstallError> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::hook::Host;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why its commands cannot be confined, if they cannot. `program` is the host, if it is not the one on `PATH`.
 pub async fn can_confine(host: Host, program: Option<&Path>) -> Result<(), String> {
@@ -21,7 +21,7 @@ pub async fn can_confine(host: Host, program: Option<&Path>) -> Result<(), Strin
     }
     let mut command = tokio::process::Command::new(program.unwrap_or(Path::new(name)));
     let asking = command.arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(PATIENCE, asking).await.ok().and_then(Result::ok);
+    let output = tokio::time::timeout(VERSION_TIMEOUT, asking).await.ok().and_then(Result::ok);
     let found = output.and_then(|output| String::from_utf8_lossy(&output.stdout).split_whitespace().find_map(numbers));
     match found.ok_or(format!("`{name} --version` gives no version"))? {
         found if Some(&found) >= numbers(earliest).as_ref() => Ok(()),

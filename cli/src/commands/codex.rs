@@ -44,8 +44,8 @@ impl Codex {
         }
         let mut server = tokio::process::Command::new(program);
         server.args(self.arguments);
-        let circumstances = self.options.circumstances(Context::Chat)?;
-        conclude(codex::relay(global.asker()?, circumstances, server, stopped()?).await)
+        let options = self.options.into_request_options(Context::Chat)?;
+        conclude(codex::relay(global.asker()?, options, server, stopped()?).await)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use countersign_adapters::Circumstances;
+use countersign_adapters::RequestOptions;
 use countersign_adapters::hook::{self, Answer, Event, Host};
 use countersign_client::{CancellationToken, Context};
 
@@ -33,11 +33,11 @@ pub struct AdapterOptions {
 }
 
 impl AdapterOptions {
-    pub fn circumstances(self, usual: Context) -> Result<Circumstances, Failure> {
+    pub fn into_request_options(self, usual: Context) -> Result<RequestOptions, Failure> {
         let of_this_run = context_in_environment()?;
         // The option is fixed in the host's settings, and only the run knows that nobody is watching it.
         let unattended = of_this_run.filter(|context| matches!(context, Context::Cron | Context::Headless));
-        Ok(Circumstances {
+        Ok(RequestOptions {
             context: unattended.or(self.context).or(of_this_run).unwrap_or(usual),
             session: self.session.filter(|session| !session.is_empty()),
             reply_to: self.reply_to,
@@ -73,7 +73,7 @@ impl Hook {
         let (mut signals, interrupted) = (Signals::to_stop()?, CancellationToken::new());
         let hook = hook::Hook {
             host: self.host,
-            circumstances: self.options.circumstances(Context::Cli)?,
+            options: self.options.into_request_options(Context::Cli)?,
             wait: self.wait.unwrap_or(self.host.usual_wait()),
             sandbox: self.confine.then(crate::sandbox::own).transpose()?,
             interrupted: interrupted.clone(),
@@ -92,8 +92,8 @@ impl Hook {
 pub fn guarded(program: impl FnOnce() -> Exit) -> Exit {
     let Some(host) = named_host() else { return program() };
     let deny = move || {
-        note(hook::BROKEN);
-        let denial = host.and_then(|host| host.reply(Event::BeforeTool, &Answer::Deny(hook::BROKEN.into())));
+        note(hook::FAILURE_MESSAGE);
+        let denial = host.and_then(|host| host.reply(Event::BeforeTool, &Answer::Deny(hook::FAILURE_MESSAGE.into())));
         let _the_status_denies_too = denial.map(print);
         DENIED
     };

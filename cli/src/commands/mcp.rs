@@ -30,7 +30,7 @@ impl Mcp {
         let file_name = Path::new(&program).file_stem().unwrap_or_default().to_string_lossy();
         let proxy = mcp::Mcp {
             name: self.name.unwrap_or_else(|| file_name.to_lowercase().replace('.', "_")),
-            circumstances: self.options.circumstances(Context::Chat)?,
+            options: self.options.into_request_options(Context::Chat)?,
             wait: self.wait,
         };
         let mut server = tokio::process::Command::new(program);

@@ -1,4 +1,4 @@
-//! Outgoing webhooks, signed by the Standard Webhooks convention. They tell, and take no answers.
+//! Outgoing webhooks, signed by the Standard Webhooks convention. They only notify, and cannot vote.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -11,10 +11,13 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::wire::{HttpUrl, exchange, merged, unix_time};
-use super::{Place, Platform, Room, SendError, Sent};
+use super::http::{HttpUrl, fetch};
+use super::json::merged;
+use super::{Destination, Platform, SizeLimits};
+use crate::error::{SendError, SendResult, SettingsError};
 use crate::message::Message;
-use crate::settings::{Secrets, SettingsError};
+use crate::secrets::Secrets;
+use crate::time::unix_now;
 
 const KEY_BYTES_MIN: usize = 24;
 
@@ -50,23 +53,23 @@ impl Webhook {
         Ok(Self { http, name: name.into(), url: settings.url.clone(), key: hmac::Key::new(hmac::HMAC_SHA256, &key) })
     }
 
-    async fn send(&self, message: &Message) -> Sent<()> {
+    async fn send(&self, message: &Message) -> SendResult<()> {
         let (kind, data) = message.event.clone();
         let body = json!({
             "type": kind,
             "timestamp": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             "data": merged(data, json!({ "text": message.plain() })),
         });
-        let (id, time, body) = (format!("msg_{}", message.key), unix_time(), body.to_string());
+        let (id, time, body) = (format!("msg_{}", message.key), unix_now(), body.to_string());
         let signature = BASE64_STANDARD.encode(hmac::sign(&self.key, format!("{id}.{time}.{body}").as_bytes()));
         let request = (self.http.post(&self.url.0))
             .header("content-type", "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", time)
             .header("webhook-signature", format!("v1,{signature}"));
-        let reply = exchange(request.body(body)).await?;
-        match reply.status {
-            StatusCode::TOO_MANY_REQUESTS => Err(reply.limited("retry-after")),
+        let response = fetch(request.body(body)).await?;
+        match response.status {
+            StatusCode::TOO_MANY_REQUESTS => Err(response.rate_limited("retry-after")),
             status if status.is_success() => Ok(()),
             status => Err(SendError::Refused(format!("the webhook answers HTTP {status}"))),
         }
@@ -75,15 +78,15 @@ impl Webhook {
 
 #[async_trait]
 impl Platform for Webhook {
-    fn room(&self) -> Room {
-        Room { message: 16_000, block: 8000, parts: 0 }
+    fn size_limits(&self) -> SizeLimits {
+        SizeLimits { message: 16_000, block: 8000, parts: 0 }
     }
 
-    async fn post(&self, _: &Place, message: &Message) -> Sent<String> {
+    async fn post(&self, _: &Destination, message: &Message) -> SendResult<String> {
         self.send(message).await.map(|()| self.name.clone())
     }
 
-    async fn edit(&self, _: &str, message: &Message) -> Sent<()> {
+    async fn edit(&self, _: &str, message: &Message) -> SendResult<()> {
         self.send(message).await
     }
 }

@@ -3,12 +3,12 @@ use countersign_tests::{Broker, Calls, Run, soon};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{Between, next_card, outcome, reaches};
+use super::{Proxy, next_card, outcome, reaches};
 
 const COMMAND: &str = "item/commandExecution/requestApproval";
 
-async fn proxy(broker: &Broker) -> Between {
-    Between::start(|server| broker.cli(&["codex", "--program", server])).await
+async fn proxy(broker: &Broker) -> Proxy {
+    Proxy::start(|server| broker.cli(&["codex", "--program", server])).await
 }
 
 fn request(id: u8, method: &str, mut params: Value) -> Value {
@@ -178,7 +178,7 @@ async fn a_request_ends_with_its_turn_or_with_the_proxy() {
 async fn hermess_switch_is_read_for_each_request_in_any_spelling() {
     let broker = Broker::start("approvers = ['admin']\n[agents.local]\nself_bypass = true").await;
     let home = tempfile::tempdir().unwrap();
-    let mut proxy = Between::start(|server| {
+    let mut proxy = Proxy::start(|server| {
         let mut command = broker.cli(&["codex", "--context", "cron", "--program", server]);
         command.env("HERMES_HOME", home.path());
         command

@@ -185,6 +185,75 @@ async fn hermess_plugin_is_enabled_and_comments_stay() {
 }
 
 #[tokio::test]
+async fn hermess_settings_keep_their_layout() {
+    const FILE: &str = ".hermes/config.yaml";
+    // As found, after installing, and after removing. `TIMEOUT` stands for the setting's name.
+    let cases = [
+        [
+            "model: é😀\nplugins:  # none yet\nz: 1",
+            "model: é😀\nplugins:  # none yet\n  enabled: [countersign]\n  TIMEOUT: 600\nz: 1",
+            "model: é😀\nplugins:  # none yet\n  enabled: []\n  TIMEOUT: 600\nz: 1",
+        ],
+        [
+            "plugins: null # off\n",
+            "plugins: # off\n  enabled: [countersign]\n  TIMEOUT: 600\n",
+            "plugins: # off\n  enabled: []\n  TIMEOUT: 600\n",
+        ],
+        ["plugins:", "plugins:\n  enabled: [countersign]\n  TIMEOUT: 600", "plugins:\n  enabled: []\n  TIMEOUT: 600"],
+        [
+            "\u{feff}plugins:\r\n    enabled:\r\n        - 'a'  # why\r\n\r\n# next\r\nz: 1\r\n",
+            "plugins:\r\n    enabled:\r\n        - 'a'  # why\r\n        - countersign\r\n    TIMEOUT: 600\r\n\r\n# next\r\nz: 1\r\n",
+            "plugins:\r\n    enabled:\r\n        - 'a'  # why\r\n    TIMEOUT: 600\r\n\r\n# next\r\nz: 1\r\n",
+        ],
+        [
+            "plugins:\n  TIMEOUT: 30  # slow\n  enabled: ~\n  disabled:  # why\n  - \"countersign\"\n  - countersign\n",
+            "plugins:\n  TIMEOUT: 600  # slow\n  enabled: [countersign]\n  disabled: []  # why\n",
+            "plugins:\n  TIMEOUT: 600  # slow\n  enabled: []\n  disabled: []  # why\n",
+        ],
+        [
+            "plugins: {enabled: [\"a\" ], disabled: [countersign, b]}  # flow\n",
+            "plugins: {enabled: [\"a\", countersign ], disabled: [b], TIMEOUT: 600}  # flow\n",
+            "plugins: {enabled: [\"a\" ], disabled: [b], TIMEOUT: 600}  # flow\n",
+        ],
+        [
+            "plugins:\n  disabled: [\n    countersign,\n    b,  # why\n  ]\n  enabled:  # soon\n  TIMEOUT: 0\n",
+            "plugins:\n  disabled: [\n    b,  # why\n  ]\n  enabled: [countersign]  # soon\n  TIMEOUT: 0\n",
+            "plugins:\n  disabled: [\n    b,  # why\n  ]\n  enabled: []  # soon\n  TIMEOUT: 0\n",
+        ],
+        [
+            "---\nx:\n  plugins: 1\n\"plugins\":\n  enabled: []\n  notes:\n    text: |\n      enabled: no\n\nz: 1\n",
+            "---\nx:\n  plugins: 1\n\"plugins\":\n  enabled: [countersign]\n  notes:\n    text: |\n      enabled: no\n  TIMEOUT: 600\n\nz: 1\n",
+            "---\nx:\n  plugins: 1\n\"plugins\":\n  enabled: []\n  notes:\n    text: |\n      enabled: no\n  TIMEOUT: 600\n\nz: 1\n",
+        ],
+    ];
+    for case in cases {
+        let [found, installed, removed] = case.map(|text| text.replace("TIMEOUT", "hook_callback_timeout"));
+        let user = User::new();
+        user.write(FILE, &found);
+        let finished = user.install(&["hermes"]).await;
+        assert_eq!(user.read(FILE), installed, "{finished:#?}");
+        user.install(&["hermes", "--remove"]).await.exits(0);
+        assert_eq!(user.read(FILE), removed);
+    }
+}
+
+#[tokio::test]
+async fn hermess_settings_are_left_alone_if_an_edit_would_change_more() {
+    let forms = [
+        "plugins:\n  enabled: &shared [notes]\nother: *shared\n",
+        "shared: &shared {enabled: [notes], more: 1}\nplugins: *shared\n",
+        "plugins:\n  enabled: notes\n",
+        "{model: x}\n",
+    ];
+    for form in forms {
+        let user = User::new();
+        user.write(".hermes/config.yaml", form);
+        user.install(&["hermes"]).await.exits(78).says("by hand");
+        assert_eq!(user.read(".hermes/config.yaml"), form);
+    }
+}
+
+#[tokio::test]
 async fn the_shim_hands_other_commands_on_and_replaces_no_real_codex() {
     let user = User::new();
     user.install(&["codex", "--shim", "bin", "--program", "echo"]).await.exits(0);

@@ -2,10 +2,10 @@ use countersign_client::v1::{Scope, State};
 use countersign_tests::{Broker, Calls, Run, soon};
 use serde_json::{Value, json};
 
-use super::{Between, next_card, outcome, reaches};
+use super::{Proxy, next_card, outcome, reaches};
 
-async fn proxy(broker: &Broker, options: &[&str]) -> Between {
-    Between::start(|server| broker.cli(&[&["mcp", "--name", "crm"], options, &["--", server]].concat())).await
+async fn proxy(broker: &Broker, options: &[&str]) -> Proxy {
+    Proxy::start(|server| broker.cli(&[&["mcp", "--name", "crm"], options, &["--", server]].concat())).await
 }
 
 fn call(id: impl Into<Value>, tool: &str) -> Value {
@@ -199,7 +199,7 @@ async fn the_proxy_ends_as_its_server_does_and_keeps_the_token_from_it() {
 async fn annotations_relax_only_what_no_rule_names_and_only_if_trusted() {
     let policy = "approvers = ['admin']\n[[rule]]\nname = 'r'\ntool = ['mcp.crm.export']\nverdict = 'ask'";
     let broker = Broker::start(policy).await;
-    let passes = async |proxy: &mut Between, id: u8, tool| {
+    let passes = async |proxy: &mut Proxy, id: u8, tool| {
         proxy.client.say(call(id, tool)).await;
         tokio::select! { _ = proxy.server.hear() => true, _ = proxy.client.hear() => false }
     };

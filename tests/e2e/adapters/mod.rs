@@ -12,14 +12,14 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 /// A proxy, with the test on both sides of it.
-struct Between {
+struct Proxy {
     client: Wire,
     server: Wire,
     proxy: Child,
     _folder: TempDir,
 }
 
-impl Between {
+impl Proxy {
     /// `command` gets the path of a server that hands everything to the test.
     async fn start(command: impl FnOnce(&str) -> Command) -> Self {
         let folder = tempfile::tempdir().unwrap();

@@ -12,22 +12,47 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use super::Feishu;
-use crate::desk::Desk;
-use crate::platform::wire::{Json, header};
+use super::api::Api;
+use super::inbound;
+use crate::dispatch::Dispatcher;
+use crate::platform::http::header;
+use crate::platform::json::Json;
 
 const EVENTS_REMEMBERED: usize = 1024;
 
 pub struct Callback {
     encrypt_key: SecretString,
     verification_token: SecretString,
-    /// Feishu resends events. A repeat that another worker gets is a repeated vote, which changes nothing.
+    /// Feishu resends events. A repeat that another gateway gets is a repeated vote, which changes nothing.
     seen: Mutex<VecDeque<String>>,
 }
 
 impl Callback {
     pub fn new(encrypt_key: SecretString, verification_token: SecretString) -> Self {
         Self { encrypt_key, verification_token, seen: Mutex::default() }
+    }
+
+    /// `None` if the call is not Feishu's.
+    pub async fn receive(
+        &self,
+        api: &Arc<Api>,
+        dispatcher: &Dispatcher,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Option<Value> {
+        let (is_signed, token) = (self.is_signed(headers, body), self.verification_token.expose_secret());
+        // The console's first call is encrypted but not signed, so it alone is read without a signature.
+        let envelope = self.decrypt(body)?;
+        if envelope.text("/type") == "url_verification" {
+            return same(token, envelope.text("/token")).then(|| json!({ "challenge": envelope.at("/challenge") }));
+        }
+        if !is_signed || !same(token, envelope.text("/header/token")) {
+            return None;
+        }
+        if !self.is_new(envelope.text("/header/event_id")) {
+            return Some(json!({}));
+        }
+        Some(inbound::receive(api.clone(), dispatcher.clone(), envelope).await.unwrap_or_else(|| json!({})))
     }
 
     fn is_signed(&self, headers: &HeaderMap, body: &[u8]) -> bool {
@@ -55,24 +80,4 @@ impl Callback {
 
 fn same(expected: &str, given: &str) -> bool {
     expected.as_bytes().ct_eq(given.as_bytes()).into()
-}
-
-impl Feishu {
-    /// `None` if the call is not Feishu's.
-    pub(super) async fn take_call(self: Arc<Self>, desk: Desk, headers: &HeaderMap, body: &[u8]) -> Option<Value> {
-        let callback = self.callback.as_ref()?;
-        let (is_signed, token) = (callback.is_signed(headers, body), callback.verification_token.expose_secret());
-        // The console's first call is encrypted but not signed, so it alone is read without a signature.
-        let envelope = callback.decrypt(body)?;
-        if envelope.text("/type") == "url_verification" {
-            return same(token, envelope.text("/token")).then(|| json!({ "challenge": envelope.at("/challenge") }));
-        }
-        if !is_signed || !same(token, envelope.text("/header/token")) {
-            return None;
-        }
-        if !callback.is_new(envelope.text("/header/event_id")) {
-            return Some(json!({}));
-        }
-        Some(self.receive(desk, envelope).await.unwrap_or_else(|| json!({})))
-    }
 }

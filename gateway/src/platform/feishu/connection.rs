@@ -5,84 +5,70 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_tungstenite::tungstenite::Message as SocketMessage;
 
-use super::Feishu;
+use super::api::Api;
 use super::frame::{CONTROL, Frame, Reassembly};
-use crate::desk::Desk;
-use crate::platform::wire::{CALL_MAX, Json, Socket, complaint, exchange, merged, silent};
-use crate::platform::{SendError, Sent};
+use super::inbound;
+use crate::dispatch::Dispatcher;
+use crate::error::{SendError, SendResult};
+use crate::platform::http::HTTP_TIMEOUT;
+use crate::platform::json::{Json, merged};
+use crate::platform::socket::{Socket, timed_out};
 
-/// Busy, an internal error, and too many connections: the last passes when another worker stops.
-const PASSING_CODES: [i64; 3] = [1, 1_000_040_343, 1_000_040_350];
-const PING_EVERY: Duration = Duration::from_secs(120);
+const PING_INTERVAL: Duration = Duration::from_secs(120);
 
-impl Feishu {
-    pub(super) async fn long_connection(self: Arc<Self>, desk: Desk) -> Sent<()> {
-        let endpoint = self.discover().await?;
-        let url = endpoint.required("/data/URL")?;
-        let service = service_id(&url).ok_or_else(|| SendError::Outage("Feishu's socket has no service_id".into()))?;
-        let mut ping_every = ping_interval(endpoint.at("/data/ClientConfig")).unwrap_or(PING_EVERY);
-        let mut socket = Socket::connect(&url).await?;
+pub async fn run(api: &Arc<Api>, dispatcher: &Dispatcher) -> SendResult<()> {
+    let endpoint = api.socket_endpoint().await?;
+    let url = endpoint.required("/data/URL")?;
+    let service = service_id(&url).ok_or_else(|| SendError::Outage("Feishu's socket has no service_id".into()))?;
+    let mut ping_every = ping_interval(endpoint.at("/data/ClientConfig")).unwrap_or(PING_INTERVAL);
+    let mut socket = Socket::connect(&url).await?;
 
-        let (mut ping_at, mut pong_by) = (Instant::now(), None);
-        let (mut parts, mut answers) = (Reassembly::default(), JoinSet::<Frame>::new());
-        loop {
-            tokio::select! {
-                () = sleep_until(pong_by.unwrap_or(ping_at)) => {
-                    if pong_by.replace(Instant::now() + CALL_MAX.min(ping_every * 3)).is_some() {
-                        return Err(silent());
-                    }
-                    socket.send(SocketMessage::binary(Frame::ping(service).encode_to_vec())).await?;
+    let (mut ping_at, mut pong_by) = (Instant::now(), None);
+    let (mut parts, mut answers) = (Reassembly::default(), JoinSet::<Frame>::new());
+    loop {
+        tokio::select! {
+            () = sleep_until(pong_by.unwrap_or(ping_at)) => {
+                if pong_by.replace(Instant::now() + HTTP_TIMEOUT.min(ping_every * 3)).is_some() {
+                    return Err(timed_out());
                 }
-                Some(Ok(answer)) = answers.join_next() => socket.send(SocketMessage::binary(answer.encode_to_vec())).await?,
-                received = socket.next() => {
-                    let SocketMessage::Binary(bytes) = received? else { continue };
-                    let Ok(frame) = Frame::decode(bytes) else { continue };
-                    if frame.method != CONTROL {
-                        let whole = parts.add(&frame, Instant::now().into());
-                        whole.map(|whole| answers.spawn(self.clone().answer(desk.clone(), frame, whole)));
-                    } else if frame.header("type") == "pong" {
-                        let config = serde_json::from_slice(&frame.payload.unwrap_or_default()).unwrap_or_default();
-                        ping_every = ping_interval(&config).unwrap_or(ping_every);
-                        (ping_at, pong_by) = (Instant::now() + ping_every, None);
-                    }
+                socket.send(SocketMessage::binary(Frame::ping(service).encode_to_vec())).await?;
+            }
+            Some(Ok(answer)) = answers.join_next() => socket.send(SocketMessage::binary(answer.encode_to_vec())).await?,
+            received = socket.next() => {
+                let SocketMessage::Binary(bytes) = received? else { continue };
+                let Ok(frame) = Frame::decode(bytes) else { continue };
+                if frame.method != CONTROL {
+                    let whole = parts.add(&frame, Instant::now().into());
+                    whole.map(|whole| answers.spawn(answer(api.clone(), dispatcher.clone(), frame, whole)));
+                } else if frame.header("type") == "pong" {
+                    let config = serde_json::from_slice(&frame.payload.unwrap_or_default()).unwrap_or_default();
+                    ping_every = ping_interval(&config).unwrap_or(ping_every);
+                    (ping_at, pong_by) = (Instant::now() + ping_every, None);
                 }
             }
         }
     }
+}
 
-    async fn discover(&self) -> Sent<Value> {
-        let request = self.http.post(format!("{}/callback/ws/endpoint", self.api)).header("locale", "zh");
-        let credentials = json!({ "AppID": self.app_id, "AppSecret": self.app_secret.expose_secret() });
-        let reply = exchange(request.json(&credentials)).await?;
-        let complaint = complaint("Feishu", reply.body.text("/msg"));
-        match reply.body.at("/code").as_i64() {
-            Some(0) => Ok(reply.body),
-            Some(code) if reply.status.is_success() && !PASSING_CODES.contains(&code) => {
-                Err(SendError::Refused(complaint))
-            }
-            _ => Err(SendError::Outage(complaint)),
+/// The answer is the frame that completed the message, with another payload.
+async fn answer(api: Arc<Api>, dispatcher: Dispatcher, mut frame: Frame, whole: Vec<u8>) -> Frame {
+    let began = Instant::now();
+    let answer = match serde_json::from_slice(&whole) {
+        Ok(envelope) => {
+            let data = inbound::receive(api, dispatcher, envelope)
+                .await
+                .map(|toast| BASE64_STANDARD.encode(toast.to_string()));
+            merged(json!({ "code": 200 }), json!({ "data": data }))
         }
-    }
-
-    /// The answer is the frame that completed the message, with another payload.
-    async fn answer(self: Arc<Self>, desk: Desk, mut frame: Frame, whole: Vec<u8>) -> Frame {
-        let began = Instant::now();
-        let answer = match serde_json::from_slice(&whole) {
-            Ok(envelope) => {
-                let data = self.receive(desk, envelope).await.map(|toast| BASE64_STANDARD.encode(toast.to_string()));
-                merged(json!({ "code": 200 }), json!({ "data": data }))
-            }
-            Err(_) => json!({ "code": 500 }),
-        };
-        frame.payload = Some(answer.to_string().into_bytes());
-        frame.with_header("biz_rt", &began.elapsed().as_millis().to_string())
-    }
+        Err(_) => json!({ "code": 500 }),
+    };
+    frame.payload = Some(answer.to_string().into_bytes());
+    frame.with_header("biz_rt", &began.elapsed().as_millis().to_string())
 }
 
 fn service_id(url: &str) -> Option<i32> {

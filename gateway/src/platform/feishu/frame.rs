@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 pub const CONTROL: i32 = 0;
 const PARTS_MAX: usize = 64;
 const MESSAGES_MAX: usize = 32;
-const BYTES_MAX: usize = crate::platform::wire::INBOUND_BYTES_MAX;
+const BYTES_MAX: usize = crate::platform::http::INBOUND_BYTES_MAX;
 const KEPT_FOR: Duration = Duration::from_secs(5);
 
 /// This is proto2: required fields are written even when they are zero.

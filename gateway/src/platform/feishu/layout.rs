@@ -4,13 +4,13 @@ use countersign_client::v1::Scope;
 use serde_json::{Value, json};
 
 use crate::message::{Button, EDIT_LABEL, Message, Verb};
-use crate::platform::wire::merged;
+use crate::platform::json::merged;
 
 pub fn card(message: &Message) -> Value {
     let mut elements = Vec::new();
     for text in [&message.heading, &message.block, &message.detail_lines()].into_iter().filter(|text| !text.is_empty())
     {
-        // The rule keeps the action's own lines from passing for the card's.
+        // The divider keeps the action's own lines from passing for the card's.
         elements.extend((!elements.is_empty()).then(|| json!({ "tag": "hr" })));
         elements.push(json!({ "tag": "div", "text": plain(text) }));
     }

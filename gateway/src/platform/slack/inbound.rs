@@ -6,61 +6,61 @@ use std::sync::atomic::Ordering;
 use countersign_client::v1::Identity;
 use serde_json::{Value, json};
 
-use super::{Slack, blocks};
-use crate::desk::{Answer, Desk, Inbound, Input, in_time};
+use super::api::Api;
+use super::layout;
+use crate::dispatch::{Answer, Dispatcher, Inbound, Input, within_deadline};
 use crate::message::Button;
+use crate::platform::json::{Json, merged};
 use crate::platform::split;
-use crate::platform::wire::{Json, merged};
 use crate::{command, retry};
 
-impl Slack {
-    /// Answers what to acknowledge with. That is nothing, and at once, unless it is a slash command.
-    pub(super) async fn receive(self: Arc<Self>, desk: Desk, payload: Value) -> Option<Value> {
-        if ["/enterprise_id", "/enterprise/id"].iter().any(|pointer| payload.id(pointer).is_some()) {
-            self.is_in_grid.store(true, Ordering::Relaxed);
-        }
-        if payload.get("command").is_some() {
-            let from = account(payload.id("/team_id"), payload.id("/user_id"))?;
-            let text = match (payload.text("/command"), unescape(payload.text("/text"))) {
-                ("/countersign", words) if command::parse(&words).is_none() => "help".into(),
-                ("/countersign", words) => words,
-                (name, words) => format!("{name} {words}"),
-            };
-            let input = Input::Text { text, replies_to: None };
-            let answer = in_time(desk.answer(Inbound { from, chat: payload.id("/channel_id")?, input })).await;
-            return Some(merged(blocks::layout(&answer.message()?), json!({ "response_type": "ephemeral" })));
-        }
-        desk.clone().spawn(async move {
-            self.handle(&desk, &payload).await;
-        });
-        None
+/// Returns the acknowledgement's body. Only a slash command has one; the rest are acknowledged at once.
+pub async fn receive(api: Arc<Api>, dispatcher: Dispatcher, payload: Value) -> Option<Value> {
+    if ["/enterprise_id", "/enterprise/id"].iter().any(|pointer| payload.id(pointer).is_some()) {
+        api.is_in_grid.store(true, Ordering::Relaxed);
     }
+    if payload.get("command").is_some() {
+        let from = account(payload.id("/team_id"), payload.id("/user_id"))?;
+        let text = match (payload.text("/command"), unescape(payload.text("/text"))) {
+            ("/countersign", words) if command::parse(&words).is_none() => "help".into(),
+            ("/countersign", words) => words,
+            (name, words) => format!("{name} {words}"),
+        };
+        let input = Input::Text { text, replies_to: None };
+        let answer =
+            within_deadline(dispatcher.dispatch(Inbound { from, chat: payload.id("/channel_id")?, input })).await;
+        return Some(merged(layout::message(&answer.message()?), json!({ "response_type": "ephemeral" })));
+    }
+    dispatcher.tasks.clone().spawn(async move {
+        handle(&api, &dispatcher, &payload).await;
+    });
+    None
+}
 
-    async fn handle(&self, desk: &Desk, payload: &Value) -> Option<()> {
-        let inbound = match payload.text("/type") {
-            "block_actions" => click(payload),
-            "view_submission" => submission(payload),
-            "event_callback" => message(payload),
-            _ => None,
-        }?;
-        let (account, chat) = (inbound.from.id.clone(), inbound.chat.clone());
-        let is_click = matches!(inbound.input, Input::Click { .. });
-        match desk.answer(inbound).await {
-            Answer::Counted(_) if is_click => {}
-            Answer::AskReason(button) => {
-                let view = blocks::reason_form(&button, &json!({ "button": button.data(), "chat": chat }));
-                let open = json!({ "trigger_id": payload.at("/trigger_id"), "view": view });
-                retry::or_log("ask for a reason in Slack", || self.call("views.open", &open)).await;
-            }
-            answer => {
-                let (channel, thread) = split(&chat);
-                let to = json!({ "channel": channel, "thread_ts": thread, "user": split(&account).1 });
-                let body = merged(blocks::layout(&answer.message()?), to);
-                retry::or_log("answer someone in Slack", || self.call("chat.postEphemeral", &body)).await;
-            }
+async fn handle(api: &Api, dispatcher: &Dispatcher, payload: &Value) -> Option<()> {
+    let inbound = match payload.text("/type") {
+        "block_actions" => click(payload),
+        "view_submission" => submission(payload),
+        "event_callback" => message(payload),
+        _ => None,
+    }?;
+    let (account, chat) = (inbound.from.id.clone(), inbound.chat.clone());
+    let is_click = matches!(inbound.input, Input::Click { .. });
+    match dispatcher.dispatch(inbound).await {
+        Answer::Counted(_) if is_click => {}
+        Answer::AskReason(button) => {
+            let view = layout::reason_form(&button, &json!({ "button": button.data(), "chat": chat }));
+            let open = json!({ "trigger_id": payload.at("/trigger_id"), "view": view });
+            retry::or_log("ask for a reason in Slack", || api.call("views.open", &open)).await;
         }
-        Some(())
+        answer => {
+            let (channel, thread) = split(&chat);
+            let to = json!({ "channel": channel, "thread_ts": thread, "user": split(&account).1 });
+            let body = merged(layout::message(&answer.message()?), to);
+            retry::or_log("answer someone in Slack", || api.call("chat.postEphemeral", &body)).await;
+        }
     }
+    Some(())
 }
 
 fn click(payload: &Value) -> Option<Inbound> {

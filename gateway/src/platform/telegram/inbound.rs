@@ -1,4 +1,4 @@
-//! Long polling. Telegram sends an update again until it is confirmed, and that waits until its vote is stored.
+//! Long polling. Telegram repeats an update until it is confirmed, which we do only once its vote is stored.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,21 +10,21 @@ use futures_util::future::{BoxFuture, Shared, join_all};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::Telegram;
+use super::api::Api;
 use super::layout::layout;
 use crate::command::{self, first_word};
-use crate::desk::{Answer, Desk, Inbound, Input, in_time};
+use crate::dispatch::{Answer, Dispatcher, Inbound, Input, within_deadline};
+use crate::error::SendResult;
 use crate::excerpt::line;
 use crate::message::{Button, Message, Verb};
-use crate::platform::Sent;
-use crate::platform::wire::{Json, merged};
+use crate::platform::json::{Json, merged};
 use crate::retry;
 
-const POLL_FOR: Duration = Duration::from_secs(30);
+const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 /// While an update is unconfirmed a poll returns at once, so this is the pace at which later ones are fetched.
 const POLL_AGAIN_AFTER: Duration = Duration::from_millis(250);
-const TOAST_ROOM: usize = 200;
-/// Each is followed by an id. A reply to it can reach any worker, so the message itself is the state.
+const TOAST_SIZE_MAX: usize = 200;
+/// Each is followed by a request's id. The reply can reach any gateway, so the prompt's text carries the state.
 const PROMPTS: [(Verb, &str); 2] = [
     (Verb::Deny, "Reply to this with your reason, to deny "),
     (Verb::Revise, "Reply to this with what should change in "),
@@ -33,76 +33,73 @@ const PROMPTS: [(Verb, &str); 2] = [
 /// Ready once the broker has dealt with an update.
 type Settled = Shared<BoxFuture<'static, Answer>>;
 
-impl Telegram {
-    pub(super) async fn poll(self: Arc<Self>, desk: Desk) -> Sent<()> {
-        let me = self.call("getMe", &json!({})).await?;
-        let (mut offset, mut taken) = (None, BTreeMap::<i64, Settled>::new());
-        // A gateway that stops drops its votes, and they must then come again.
-        while !desk.stopping.is_cancelled() {
-            let poll = json!({ "timeout": POLL_FOR.as_secs(), "allowed_updates": ["message", "callback_query"] });
-            let updates = self.call("getUpdates", &merged(poll, json!({ "offset": offset }))).await?;
-            let mut earlier = std::mem::take(&mut taken);
-            for update in updates.items("") {
-                let Some(id) = update.at("/update_id").as_i64() else { continue };
-                taken.insert(id, earlier.remove(&id).unwrap_or_else(|| self.clone().take(&desk, update, &me)));
-            }
-            let _some_go_on = timeout(POLL_AGAIN_AFTER, join_all(taken.values().cloned())).await;
-            let unsettled = taken.iter().find(|(_, settled)| settled.peek().is_none()).map(|(id, _)| *id);
-            // Ids start anew after a week of silence, so no offset outlasts an empty poll.
-            offset = unsettled.or_else(|| taken.last_key_value()?.0.checked_add(1));
+pub async fn poll(api: &Arc<Api>, dispatcher: &Dispatcher) -> SendResult<()> {
+    let me = api.call("getMe", &json!({})).await?;
+    let (mut offset, mut taken) = (None, BTreeMap::<i64, Settled>::new());
+    // A stopping gateway drops its unfinished votes, so it must not confirm their updates.
+    while !dispatcher.tasks.stopping.is_cancelled() {
+        let poll = json!({ "timeout": POLL_TIMEOUT.as_secs(), "allowed_updates": ["message", "callback_query"] });
+        let updates = api.call("getUpdates", &merged(poll, json!({ "offset": offset }))).await?;
+        let mut earlier = std::mem::take(&mut taken);
+        for update in updates.items("") {
+            let Some(id) = update.at("/update_id").as_i64() else { continue };
+            taken.insert(id, earlier.remove(&id).unwrap_or_else(|| receive(api.clone(), dispatcher, update, &me)));
         }
-        Ok(())
+        let _some_go_on = timeout(POLL_AGAIN_AFTER, join_all(taken.values().cloned())).await;
+        let unsettled = taken.iter().find(|(_, settled)| settled.peek().is_none()).map(|(id, _)| *id);
+        // Update ids restart after a week of silence, so an empty poll resets the offset.
+        offset = unsettled.or_else(|| taken.last_key_value()?.0.checked_add(1));
     }
+    Ok(())
+}
 
-    /// Hands an update in, and tells its sender the answer on a task of its own.
-    fn take(self: Arc<Self>, desk: &Desk, update: &Value, me: &Value) -> Settled {
-        let (query, message) = (update.get("callback_query").cloned(), update.at("/message").clone());
-        let inbound = query.as_ref().map_or_else(|| text(&message, me), click);
-        let settled = settle(desk.clone(), inbound).boxed().shared();
-        let answer = settled.clone();
-        desk.spawn(async move {
-            match query {
-                Some(query) => self.answer_click(&query, in_time(answer).await).await,
-                None => self.answer_text(&message, answer.await).await,
-            };
-        });
-        settled
-    }
+/// Dispatches an update, and sends the answer on a task of its own.
+fn receive(api: Arc<Api>, dispatcher: &Dispatcher, update: &Value, me: &Value) -> Settled {
+    let (query, message) = (update.get("callback_query").cloned(), update.at("/message").clone());
+    let inbound = query.as_ref().map_or_else(|| text(&message, me), click);
+    let settled = settle(dispatcher.clone(), inbound).boxed().shared();
+    let answer = settled.clone();
+    dispatcher.tasks.spawn(async move {
+        match query {
+            Some(query) => answer_click(&api, &query, within_deadline(answer).await).await,
+            None => answer_text(&api, &message, answer.await).await,
+        };
+    });
+    settled
+}
 
-    async fn answer_click(&self, query: &Value, answer: Answer) -> Option<()> {
-        let is_counted = matches!(answer, Answer::Counted(_));
-        let told =
-            Some(answer.clone()).filter(|answer| !matches!(answer, Answer::AskReason(_))).and_then(Answer::message);
-        let toast = told.map(|told| json!({ "text": toast(&told), "show_alert": !is_counted }));
-        let toast = merged(toast.unwrap_or_default(), json!({ "callback_query_id": query.at("/id") }));
-        retry::or_log("answer a click in Telegram", || self.call("answerCallbackQuery", &toast)).await;
-        if let Answer::AskReason(Button { verb, request: id, .. }) = answer {
-            let (_, words) = PROMPTS.into_iter().find(|(own, _)| *own == verb)?;
-            // The mention is what opens the reply box for this one person.
-            let clicker = json!({ "type": "text_mention", "offset": 0, "length": 5, "user": query.at("/from") });
-            let markup = json!({ "force_reply": true, "selective": true });
-            let prompt = json!({ "text": format!("{words}{id}"), "entities": [clicker], "reply_markup": markup });
-            let chat = chat_of(query.at("/message"))?;
-            retry::or_log("ask for a reason in Telegram", || self.send(&chat, prompt.clone())).await;
-        }
-        Some(())
+async fn answer_click(api: &Api, query: &Value, answer: Answer) -> Option<()> {
+    let is_counted = matches!(answer, Answer::Counted(_));
+    let told = Some(answer.clone()).filter(|answer| !matches!(answer, Answer::AskReason(_))).and_then(Answer::message);
+    let toast = told.map(|told| json!({ "text": toast(&told), "show_alert": !is_counted }));
+    let toast = merged(toast.unwrap_or_default(), json!({ "callback_query_id": query.at("/id") }));
+    retry::or_log("answer a click in Telegram", || api.call("answerCallbackQuery", &toast)).await;
+    if let Answer::AskReason(Button { verb, request: id, .. }) = answer {
+        let (_, words) = PROMPTS.into_iter().find(|(own, _)| *own == verb)?;
+        // The mention is what opens the reply box for this one person.
+        let clicker = json!({ "type": "text_mention", "offset": 0, "length": 5, "user": query.at("/from") });
+        let markup = json!({ "force_reply": true, "selective": true });
+        let prompt = json!({ "text": format!("{words}{id}"), "entities": [clicker], "reply_markup": markup });
+        let chat = chat_of(query.at("/message"))?;
+        retry::or_log("ask for a reason in Telegram", || api.send(&chat, prompt.clone())).await;
     }
+    Some(())
+}
 
-    async fn answer_text(&self, message: &Value, answer: Answer) -> Option<()> {
-        let (answer, person, chat) = (layout(&answer.message()?), sender(message)?.id, chat_of(message)?);
-        if retry::send(|| self.send(&person, answer.clone())).await.is_err() && chat != person {
-            let hint = layout(&Message::new("I answer commands privately. Open a chat with me and press Start."));
-            retry::or_log("answer a command in Telegram", || self.send(&chat, hint.clone())).await;
-        }
-        Some(())
+async fn answer_text(api: &Api, message: &Value, answer: Answer) -> Option<()> {
+    let (answer, person, chat) = (layout(&answer.message()?), sender(message)?.id, chat_of(message)?);
+    if retry::send(|| api.send(&person, answer.clone())).await.is_err() && chat != person {
+        let hint = layout(&Message::new("I answer commands privately. Open a chat with me and press Start."));
+        retry::or_log("answer a command in Telegram", || api.send(&chat, hint.clone())).await;
     }
+    Some(())
 }
 
 /// Waits through an outage of the broker.
-async fn settle(desk: Desk, inbound: Option<Inbound>) -> Answer {
+async fn settle(dispatcher: Dispatcher, inbound: Option<Inbound>) -> Answer {
     let Some(inbound) = inbound else { return Answer::Silence };
     loop {
-        match desk.answer(inbound.clone()).await {
+        match dispatcher.dispatch(inbound.clone()).await {
             Answer::Unconfirmed => {}
             answer => return answer,
         }
@@ -157,5 +154,5 @@ fn addressed_to(bot: &str, text: &str) -> Option<String> {
 }
 
 fn toast(message: &Message) -> String {
-    line(&message.plain().replace('\n', " · "), TOAST_ROOM)
+    line(&message.plain().replace('\n', " · "), TOAST_SIZE_MAX)
 }

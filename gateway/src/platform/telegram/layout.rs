@@ -25,7 +25,7 @@ pub fn layout(message: &Message) -> Value {
     if message.fields.is_empty() && !message.block.is_empty() {
         add("\n", &message.block, "pre");
     }
-    // The rule keeps the action's own fields from passing for the card's.
+    // The divider keeps the action's own fields from passing for the card's.
     let mut rule = if message.fields.is_empty() { "" } else { "\n――――――――" };
     for (label, value) in &message.details {
         add(&format!("{}\n{label}: ", std::mem::take(&mut rule)), value, "code");

@@ -3,7 +3,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Call, Content, Posted, ROOM, Refusal, State, THREAD, items, number, reply, text, within};
+use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, THREAD, items, number, reply, text, within};
 
 pub const TOKEN: &str = "OTk.s3cr3t";
 /// Added to a person's number, it is the channel of their direct chat.
@@ -29,20 +29,20 @@ fn channel(posted: &Posted) -> String {
     posted.thread.unwrap_or(if posted.chat == ROOM { ROOM } else { DIRECT + posted.chat }).to_string()
 }
 
-pub fn serve(state: &mut State, call: &Call) -> Response {
-    if call.header("authorization") != format!("Bot {TOKEN}") || !call.header("user-agent").starts_with("DiscordBot (")
+pub fn serve(state: &mut State, request: &HttpRequest) -> Response {
+    if request.header("authorization") != format!("Bot {TOKEN}") || !request.header("user-agent").starts_with("DiscordBot (")
     {
         return fails(401, 0, "401: Unauthorized");
     }
-    route(state, call).unwrap_or_else(|violation| {
+    route(state, request).unwrap_or_else(|violation| {
         state.violations.push(violation);
         fails(400, 50_035, "Invalid Form Body")
     })
 }
 
-fn route(state: &mut State, call: &Call) -> Result<Response, String> {
-    let (body, path): (_, Vec<_>) = (&call.body, call.uri.path().split('/').skip(1).collect());
-    let done = match (call.method.as_str(), path.as_slice()) {
+fn route(state: &mut State, request: &HttpRequest) -> Result<Response, String> {
+    let (body, path): (_, Vec<_>) = (&request.body, request.uri.path().split('/').skip(1).collect());
+    let done = match (request.method.as_str(), path.as_slice()) {
         ("GET", ["users", "@me"]) => return Ok(reply(200, json!({ "id": "99", "username": "countersign" }))),
         ("GET", ["gateway", "bot"]) => {
             return Ok(reply(

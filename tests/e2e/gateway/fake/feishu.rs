@@ -5,7 +5,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Call, Content, Posted, ROOM, Refusal, State, items, number, reply, text};
+use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, items, number, reply, text};
 
 pub const APP_ID: &str = "cli_0123456789abcdef";
 pub const BOT: &str = "ou_b07";
@@ -63,9 +63,9 @@ fn succeeds(data: Value) -> Response {
     reply(200, json!({ "code": 0, "msg": "success", "data": data }))
 }
 
-pub fn serve(state: &mut State, call: &Call) -> Response {
-    let (body, token) = (&call.body, format!("t-s3cr3t-{}", state.feishu_token));
-    let path = match call.uri.path() {
+pub fn serve(state: &mut State, request: &HttpRequest) -> Response {
+    let (body, token) = (&request.body, format!("t-s3cr3t-{}", state.feishu_token));
+    let path = match request.uri.path() {
         "/open-apis/auth/v3/tenant_access_token/internal"
             if body["app_id"] == APP_ID && body["app_secret"] == APP_SECRET =>
         {
@@ -75,7 +75,7 @@ pub fn serve(state: &mut State, call: &Call) -> Response {
             let url = state.url.replace("http", "ws") + "/socket/?device_id=s3cr3t&service_id=7";
             return succeeds(json!({ "URL": url, "ClientConfig": client_config() }));
         }
-        "/open-apis/bot/v3/info" if call.header("authorization") == format!("Bearer {token}") => {
+        "/open-apis/bot/v3/info" if request.header("authorization") == format!("Bearer {token}") => {
             let bot = json!({ "activate_status": 2, "app_name": "Countersign", "open_id": BOT });
             return reply(200, json!({ "code": 0, "msg": "ok", "bot": bot }));
         }
@@ -83,15 +83,15 @@ pub fn serve(state: &mut State, call: &Call) -> Response {
         path => path.strip_prefix("/open-apis/im/v1/messages"),
     };
     let Some(path) = path else { return reply(200, json!({ "code": 10014, "msg": "app secret invalid" })) };
-    if call.header("authorization") != format!("Bearer {token}") {
+    if request.header("authorization") != format!("Bearer {token}") {
         return fails(99_991_663, "Invalid access token for authorization");
     }
-    if call.method == "GET" {
+    if request.method == "GET" {
         return succeeds(
             json!({ "items": [{ "chat_id": format!("oc_{ROOM}"), "message_id": format!("om_{}", super::THREAD) }] }),
         );
     }
-    let content = match read(call) {
+    let content = match read(request) {
         Ok(content) => content,
         Err((code, violation)) => {
             state.violations.push(violation.clone());
@@ -99,7 +99,7 @@ pub fn serve(state: &mut State, call: &Call) -> Response {
         }
     };
     let (id, key) = (number(&path.trim_end_matches("/reply").into()), body["uuid"].as_str());
-    let done = match (call.method.as_str(), id) {
+    let done = match (request.method.as_str(), id) {
         ("POST", None) => state.post(number(&body["receive_id"]).unwrap_or(u32::MAX), None, content, key),
         ("POST", root) => state.post(ROOM, root.filter(|_| body["reply_in_thread"] == true), content, key),
         _ if std::mem::take(&mut state.feishu_is_locked) => {
@@ -120,11 +120,11 @@ pub fn serve(state: &mut State, call: &Call) -> Response {
     }
 }
 
-fn read(call: &Call) -> Result<Content, (u32, String)> {
-    if call.bytes > 30_000 || text(&call.body["uuid"]).len() > 50 {
-        return Err((230_025, format!("a body of {} bytes, or its uuid, is too long", call.bytes)));
+fn read(request: &HttpRequest) -> Result<Content, (u32, String)> {
+    if request.bytes > 30_000 || text(&request.body["uuid"]).len() > 50 {
+        return Err((230_025, format!("a body of {} bytes, or its uuid, is too long", request.bytes)));
     }
-    let card: Value = serde_json::from_str(text(&call.body["content"]))
+    let card: Value = serde_json::from_str(text(&request.body["content"]))
         .map_err(|_| (230_001, "content is not JSON text".to_owned()))?;
     if card["schema"] != "2.0" || card["config"]["update_multi"] != true {
         return Err((230_099, "not a shared card of schema 2.0".into()));

@@ -211,7 +211,7 @@ impl State {
     }
 }
 
-pub struct Call {
+pub struct HttpRequest {
     method: Method,
     uri: Uri,
     headers: HeaderMap,
@@ -219,7 +219,7 @@ pub struct Call {
     bytes: usize,
 }
 
-impl Call {
+impl HttpRequest {
     fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
@@ -240,10 +240,10 @@ impl Fake {
         let upgrade = move |upgrade: WebSocketUpgrade| async move {
             upgrade.on_upgrade(move |socket| converse(kind, for_sockets, socket))
         };
-        let call = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
-            serve(kind, &for_calls, Call { method, uri, headers, bytes: body.len(), body: parse(&body) }).await
+        let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
+            serve(kind, &for_calls, HttpRequest { method, uri, headers, bytes: body.len(), body: parse(&body) }).await
         };
-        let routes = Router::new().route("/socket/", axum::routing::get(upgrade)).fallback(call);
+        let routes = Router::new().route("/socket/", axum::routing::get(upgrade)).fallback(handler);
         Self { kind, shared, server: tokio::spawn(async move { axum::serve(listener, routes).await.unwrap() }) }
     }
 
@@ -395,9 +395,9 @@ impl Drop for Fake {
     }
 }
 
-async fn serve(kind: Kind, shared: &Mutex<State>, call: Call) -> Response {
-    if call.uri.path().ends_with("/getUpdates") {
-        return telegram::poll(shared, &call).await;
+async fn serve(kind: Kind, shared: &Mutex<State>, request: HttpRequest) -> Response {
+    if request.uri.path().ends_with("/getUpdates") {
+        return telegram::poll(shared, &request).await;
     }
     let response = {
         let state = &mut *shared.lock().unwrap();
@@ -407,10 +407,10 @@ async fn serve(kind: Kind, shared: &Mutex<State>, call: Call) -> Response {
         }
         let before = state.messages.len();
         let response = match kind {
-            Kind::Slack => slack::serve(state, &call),
-            Kind::Telegram => telegram::serve(state, &call),
-            Kind::Feishu => feishu::serve(state, &call),
-            Kind::Discord => discord::serve(state, &call),
+            Kind::Slack => slack::serve(state, &request),
+            Kind::Telegram => telegram::serve(state, &request),
+            Kind::Feishu => feishu::serve(state, &request),
+            Kind::Discord => discord::serve(state, &request),
         };
         let is_swallowed = state.messages.len() > before && std::mem::take(&mut state.swallow_next_post);
         (!is_swallowed).then_some(response)

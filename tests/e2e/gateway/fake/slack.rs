@@ -2,7 +2,7 @@ use axum::extract::ws::Message as Frame;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::{Call, Content, Posted, ROOM, Refusal, State, items, number, reply, text, within};
+use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, items, number, reply, text, within};
 
 pub const BOT_TOKEN: &str = "xoxb-s3cr3t";
 pub const APP_TOKEN: &str = "xapp-s3cr3t";
@@ -19,10 +19,10 @@ fn fails(error: &str) -> Response {
     reply(200, json!({ "ok": false, "error": error }))
 }
 
-pub fn serve(state: &mut State, call: &Call) -> Response {
-    let (method, body) = (call.uri.path().trim_start_matches('/'), &call.body);
+pub fn serve(state: &mut State, request: &HttpRequest) -> Response {
+    let (method, body) = (request.uri.path().trim_start_matches('/'), &request.body);
     let token = if method == "apps.connections.open" { APP_TOKEN } else { BOT_TOKEN };
-    if call.header("authorization") != format!("Bearer {token}") {
+    if request.header("authorization") != format!("Bearer {token}") {
         return fails("invalid_auth");
     }
     let content = match method {

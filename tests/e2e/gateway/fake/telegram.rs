@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use super::{Call, Content, Posted, ROOM, Refusal, State, items, number, reply, text, within};
+use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, items, number, reply, text, within};
 
 pub const TOKEN: &str = "99:s3cr3t";
 
@@ -47,11 +47,11 @@ fn message(posted: &Posted) -> Value {
     message
 }
 
-pub fn serve(state: &mut State, call: &Call) -> Response {
-    let Some(method) = call.uri.path().strip_prefix(&format!("/bot{TOKEN}/")) else {
+pub fn serve(state: &mut State, request: &HttpRequest) -> Response {
+    let Some(method) = request.uri.path().strip_prefix(&format!("/bot{TOKEN}/")) else {
         return fails(401, "Unauthorized");
     };
-    let body = &call.body;
+    let body = &request.body;
     let content = match method {
         "getMe" => return succeeds(bot()),
         "answerCallbackQuery" => {
@@ -118,14 +118,14 @@ fn read(body: &Value) -> Result<Content, String> {
 }
 
 /// An update comes again until a higher offset confirms it, and a newer poll ends an older one.
-pub async fn poll(shared: &Mutex<State>, call: &Call) -> Response {
+pub async fn poll(shared: &Mutex<State>, request: &HttpRequest) -> Response {
     let own = {
         let updates = &mut shared.lock().unwrap().telegram;
-        updates.unconfirmed.retain(|update| number(&update["update_id"]) >= number(&call.body["offset"]));
+        updates.unconfirmed.retain(|update| number(&update["update_id"]) >= number(&request.body["offset"]));
         updates.polls += 1;
         updates.polls
     };
-    let until = Instant::now() + Duration::from_secs(number(&call.body["timeout"]).unwrap_or(0).min(50).into());
+    let until = Instant::now() + Duration::from_secs(number(&request.body["timeout"]).unwrap_or(0).min(50).into());
     loop {
         {
             let updates = &mut shared.lock().unwrap().telegram;

@@ -4,10 +4,10 @@ use crate::object::Object;
 
 /// A host's tool call, in the names that policy knows.
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct ToolCall {
     pub tool: String,
     pub args: Object,
-    /// Where the host was set to work, never a model's choice. If `None`, the adapter's own directory.
+    /// The folder that the user opened in the host. A model cannot choose it. If `None`, the adapter's own directory.
     pub project: Option<PathBuf>,
     /// The other folders that are open in the host.
     pub other_projects: Vec<PathBuf>,
@@ -19,7 +19,7 @@ pub struct Call {
     pub is_read_only: bool,
 }
 
-impl Call {
+impl ToolCall {
     pub fn new(tool: impl Into<String>, args: Object) -> Self {
         Self {
             tool: tool.into(),

@@ -4,9 +4,9 @@ use countersign_client::v1::Scope;
 use serde_json::{Value, json};
 
 use crate::message::{Button, EDIT_LABEL, Message, Verb};
-use crate::platform::wire::merged;
+use crate::platform::json::merged;
 
-pub fn layout(message: &Message) -> Value {
+pub fn message(message: &Message) -> Value {
     let bold = |text: &str| json!({ "type": "text", "text": text, "style": { "bold": true } });
     let plain = |text: &str| json!({ "type": "text", "text": text });
     let rich = |kind: &str, elements: Vec<Value>| json!({ "type": "rich_text", "elements": [{ "type": kind, "elements": elements }] });
@@ -53,7 +53,7 @@ fn button(button: &Button) -> Value {
     merged(fields, json!({ "style": style }))
 }
 
-/// `state` comes back with the submission, which may reach another worker.
+/// `state` comes back with the submission, which may reach another gateway.
 pub fn reason_form(button: &Button, state: &Value) -> Value {
     let (id, is_denial) = (&button.request, button.verb == Verb::Deny);
     let (title, question) = match is_denial {

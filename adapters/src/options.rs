@@ -2,34 +2,34 @@ use std::path::PathBuf;
 
 use countersign_client::{Action, Ask, Context};
 
-use crate::call::Call;
 use crate::switch;
+use crate::tool_call::ToolCall;
 
-/// What the operator says of every request that an adapter makes.
+/// The operator's options for every request that an adapter makes.
 #[derive(Clone, Debug)]
-pub struct Circumstances {
+pub struct RequestOptions {
     pub context: Context,
-    /// In place of the host's own conversation, as a job needs for a later run to rejoin a request.
+    /// Overrides the host's conversation id, so that a later run of a job can rejoin a request.
     pub session: Option<String>,
     pub reply_to: Option<String>,
-    /// In place of the one that the host names.
+    /// Overrides the project that the host names.
     pub project: Option<PathBuf>,
 }
 
-impl Circumstances {
-    /// `switched_off` is what the host itself shows of its approvals switch.
-    pub(crate) fn ask(&self, call: &Call, conversation: &str, switched_off: bool) -> Ask {
+impl RequestOptions {
+    /// `switched_off` says that the user has switched the host's own approvals off.
+    pub(crate) fn ask(&self, call: &ToolCall, conversation: &str, switched_off: bool) -> Ask {
         self.ask_for(self.action(call), call, conversation, switched_off)
     }
 
-    pub(crate) fn action(&self, call: &Call) -> Action {
+    pub(crate) fn action(&self, call: &ToolCall) -> Action {
         Action::tool(&call.tool, &call.args)
             .in_project(self.project.clone().or(call.project.clone()).unwrap_or(".".into()))
             .beside_projects(if self.project.is_some() { Vec::new() } else { call.other_projects.clone() })
             .in_directory(call.cwd.clone().unwrap_or(".".into()))
     }
 
-    pub(crate) fn ask_for(&self, action: Action, call: &Call, conversation: &str, switched_off: bool) -> Ask {
+    pub(crate) fn ask_for(&self, action: Action, call: &ToolCall, conversation: &str, switched_off: bool) -> Ask {
         Ask::new(action)
             .with_receipt(false)
             .context(self.context)
