@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile -t countersign:0.1.0 .
-#   docker build -f deploy/Dockerfile -t countersign-runner:0.1.0 --target runner .
+#   docker build -f deploy/Dockerfile -t countersign:0.2.0 .
+#   docker build -f deploy/Dockerfile -t countersign-runner:0.2.0 --target runner .
 
 # Alpine's Rust links musl statically.
 FROM rust:1.95-alpine AS build
@@ -8,8 +8,8 @@ RUN apk add --no-cache ca-certificates musl-dev
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo build --release --locked --package countersign \
-    && install -D target/release/countersign /image/usr/local/bin/countersign
+    cargo build --profile dist --locked --package countersign \
+    && install -D target/dist/countersign /image/usr/local/bin/countersign
 RUN install -D -m 0644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
     && mkdir -p /state/countersign
 

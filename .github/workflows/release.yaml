@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 makes a draft release. Started by hand, this builds and checks everything and releases nothing.
+# A tag such as v0.2.0 makes a draft release. Started by hand, this builds and checks everything and releases nothing.
 name: release
 
 on:
@@ -70,13 +70,13 @@ jobs:
           sudo apt-get install -qq -y musl-tools
           echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
-      - run: cargo build --release --locked --package countersign --target "$TARGET"
-      - run: .ci/check-binary "target/$TARGET/release/countersign"
+      - run: cargo build --profile dist --locked --package countersign --target "$TARGET"
+      - run: .ci/check-binary "target/$TARGET/dist/countersign"
       - name: Pack
         run: |
           name=countersign-$TARGET
           mkdir dist "$name"
-          cp "target/$TARGET/release/countersign" LICENSE README.md "$name"
+          cp "target/$TARGET/dist/countersign" LICENSE README.md "$name"
           cp -R docs "$name"
           tar -czf "dist/$name.tar.gz" "$name"
       - uses: actions/upload-artifact@v4

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use countersign_connect::{NatsError, SecretFileError};
+use futures_util::future::BoxFuture;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -80,7 +81,12 @@ struct RunningWriter {
 }
 
 impl Broker {
-    pub async fn start(home: &Path, mut settings: Settings) -> Result<Self, ServeError> {
+    // Boxed, since an `async fn` is compiled with its caller, and the command line is built without optimisation.
+    pub fn start(home: &Path, settings: Settings) -> BoxFuture<'_, Result<Self, ServeError>> {
+        Box::pin(Self::open(home, settings))
+    }
+
+    async fn open(home: &Path, mut settings: Settings) -> Result<Self, ServeError> {
         let home = Home::lock(home)?;
         let listener = Listener::bind(&settings).await?;
         let (issuers, provider) = (Issuer::all(&settings).await?, SingleSignOn::provider(&settings)?);
@@ -201,7 +207,7 @@ impl Broker {
     pub async fn run(mut self, pages: axum::Router, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
         let stopping = self.stopping.clone();
         tracing::info!(url = self.url(), "serving");
-        let serving = tokio::spawn(self.listener.serve(Handler::new(&self.guard, pages), stopping.clone()));
+        let serving = self.listener.spawn(Handler::new(&self.guard, pages), stopping.clone());
         let halted = tokio::select! {
             () = shutdown => None,
             ended = self.writer.ended() => Some(ended),

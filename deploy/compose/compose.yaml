@@ -11,7 +11,7 @@ services:
   broker:
     <<: *confined
     build: {context: ../.., dockerfile: deploy/Dockerfile}
-    image: countersign:0.1.0
+    image: countersign:0.2.0
     command: [serve]
     environment:
       COUNTERSIGN_CONFIG: /etc/countersign/countersign.toml

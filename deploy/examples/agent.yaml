@@ -27,7 +27,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: agent
-      image: countersign-runner:0.1.0
+      image: countersign-runner:0.2.0
       command: [countersign, run, --reason, Marks the release as done, --, touch, released]
       workingDir: /workspace
       env:

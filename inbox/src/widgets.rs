@@ -20,7 +20,7 @@ pub fn number(count: u64) -> String {
 /// Its two largest units.
 pub fn span_of_time(span: Duration) -> String {
     let text = humantime::format_duration(Duration::from_secs(span.as_secs())).to_string();
-    text.split(' ').take(2).collect::<Vec<_>>().join(" ")
+    text.split(' ').take(2).collect::<Vec<_>>().join(" ").replace("day", " day")
 }
 
 /// In UTC, until the script puts it in the reader's own zone.

@@ -168,7 +168,7 @@ async fn a_search_finds_what_was_asked_before_an_edit_and_words_past_the_summary
     let (agent, filler) = (broker.agent(), "word ".repeat(60));
     agent.ask(&format!("echo {filler} allowed-tail")).await;
     agent.hold(&format!("touch {filler} held-tail")).await;
-    let mail = countersign_client::Action::new("mail", &serde_json::json!({ "to": "first@example.com" }));
+    let mail = countersign_client::Action::tool("mail", serde_json::json!({ "to": "first@example.com" }));
     let id = agent.try_submit(&mail, |submit| submit.accepts_edits = true).await.unwrap().request.unwrap().id;
     broker.admin_cli(&["approve", &id, "--set", "to=second@example.com"]).finish().await.exits(0);
 

@@ -19,7 +19,8 @@ fn source(path: &Path) -> String {
 /// The modules that `source` names after `prefix`, alone or in a `{group}`.
 fn imports<'a>(source: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a str> {
     let paths = source.split(prefix).skip(1).filter(|rest| !rest.starts_with('*')).flat_map(|rest| {
-        rest.strip_prefix('{').map_or(vec![rest], |group| group.split('}').next().unwrap().split_terminator(',').collect())
+        rest.strip_prefix('{')
+            .map_or(vec![rest], |group| group.split('}').next().unwrap().split_terminator(',').collect())
     });
     let paths = paths.map(str::trim_start).filter(|path| !path.is_empty());
     paths.map(|path| path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap())

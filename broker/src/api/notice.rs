@@ -47,7 +47,7 @@ pub fn notice(request: &v1::Request) -> String {
                 "This action, or several others, were denied a short while ago in this session, so nobody was asked \
                  again. {NO_WAY_ROUND} If a person asked for changes, make them. Otherwise ask the user how to go on."
             ),
-            Cause::Frozen => "An operator has paused all actions. Stop, and tell the user.".into(),
+            Cause::Frozen => "An operator has paused this agent's actions. Stop, and tell the user.".into(),
             Cause::Limit => {
                 "This agent has asked for too many approvals (limits.pending_per_agent). Do not perform the \
                              action. Wait for the open requests to be answered."

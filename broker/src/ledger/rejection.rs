@@ -24,7 +24,9 @@ pub enum Rejection {
     NoSuchJob,
     #[error("this idempotency key was used for another action or session; use a new key")]
     KeyReused,
-    #[error("policy does not list {0} as an approver of this")]
+    #[error(
+        "policy does not list {0} as an approver of this, or `self_approval` keeps them from answering their own agent"
+    )]
     NotAVoter(String),
     #[error(
         "{0} may be the same person as {1}, who has approved; give each their `email` under [people] in the policy"

@@ -119,7 +119,10 @@ impl Log {
         let (reply, replied) = oneshot::channel();
         self.send(Queued { command: Command { origin, op: op.into() }, reply: Some(reply), ticket })?;
         self.hurry();
-        let Committed { answer, cursor } = self.while_current(replied).await?.map_err(|_| LogError::Stopped)??;
+        // A broker that its peers have outvoted drops its answers, but has not stopped.
+        let is_outvoted = || self.is_shared && !self.stopping.is_cancelled();
+        let dropped = |_| if is_outvoted() { LogError::NotCurrent } else { LogError::Stopped };
+        let Committed { answer, cursor } = self.while_current(replied).await?.map_err(dropped)??;
         Ok(Committed { answer: O::answer(answer).ok_or(LogError::Stopped)?, cursor })
     }
 

@@ -11,6 +11,7 @@ use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
@@ -65,8 +66,12 @@ impl Listener {
         &self.url
     }
 
-    /// Once `stopping` is cancelled, lets the calls in progress finish and returns.
-    pub async fn serve(mut self, handler: Handler, stopping: CancellationToken) {
+    /// Once `stopping` is cancelled, lets the calls in progress finish and ends.
+    pub fn spawn(self, handler: Handler, stopping: CancellationToken) -> JoinHandle<()> {
+        tokio::spawn(self.serve(handler, stopping))
+    }
+
+    async fn serve(mut self, handler: Handler, stopping: CancellationToken) {
         let connections = GracefulShutdown::new();
         while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
             match accepted {

@@ -23,12 +23,17 @@ pub fn time(time: Option<Timestamp>) -> String {
     time.and_then(system_time).map(|time| humantime::format_rfc3339_seconds(time).to_string()).unwrap_or_default()
 }
 
-/// To the nearest second, or minute from an hour up.
+/// To the nearest second, or minute from an hour up, or hour from a day up.
 pub fn time_left(deadline: Option<Timestamp>) -> String {
     let Some(left) = deadline.map(time_until) else { return String::new() };
     let seconds = (left + Duration::from_millis(500)).as_secs();
-    humantime::format_duration(Duration::from_secs(if seconds < 3600 { seconds } else { seconds / 60 * 60 }))
-        .to_string()
+    let unit = match seconds {
+        0..3600 => 1,
+        3600..86_400 => 60,
+        _ => 3600,
+    };
+    let rounded = Duration::from_secs((seconds + unit / 2) / unit * unit);
+    humantime::format_duration(rounded).to_string().replace("day", " day")
 }
 
 pub fn voter(vote: &v1::Vote) -> String {

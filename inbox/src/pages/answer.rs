@@ -98,7 +98,7 @@ pub fn answer(request: &v1::Request, card: &v1::Card, viewer: &Viewer, draft: &D
         return html! { h2 { "Waiting for an answer" } p.quiet { "An auditor reads, and cannot answer." } };
     }
     if !is_voter(request, &viewer.me.name) {
-        return html! { h2 { "Waiting for an answer" } p.quiet { "Policy does not list you for this request." } };
+        return html! { h2 { "Waiting for an answer" } p.quiet { "Policy does not let you answer this request." } };
     }
     let has_approved = request.votes.iter().any(|vote| vote.person == viewer.me.name);
     let form = |decision: &str, controls: Markup| {

@@ -80,7 +80,10 @@ pub fn still_needed(request: &v1::Request) -> Vec<String> {
         let (done, missing): (Vec<_>, Vec<_>) =
             voters.into_iter().partition(|voter| request.votes.iter().any(|vote| vote.person == *voter));
         let count = (requirement.quorum as usize).checked_sub(done.len()).filter(|count| *count > 0)?;
-        Some(format!("Needs {count}{} of {}", if done.is_empty() { "" } else { " more" }, missing.join(", ")))
+        Some(match count == missing.len() {
+            true => format!("Needs {}", missing.join(" and ")),
+            false => format!("Needs {count}{} of {}", if done.is_empty() { "" } else { " more" }, missing.join(", ")),
+        })
     };
     request.requirements.iter().filter_map(needed).collect()
 }

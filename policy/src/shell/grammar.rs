@@ -65,6 +65,27 @@ pub(super) fn salvage(tokens: &[Token]) -> Command {
     Command::List(commands.collect())
 }
 
+/// A shell that lacks `[[`, such as dash, runs what follows each `&&`, `||` or `|` in a test as a command.
+fn commands_in_test(tokens: &[Token]) -> impl Iterator<Item = Command> {
+    let is = |token: &Token, expected| symbol(token) == Some(expected);
+    // To such a shell `=~ ^(a|b)` is a syntax error, so it runs nothing of the line.
+    let is_regex = tokens.windows(4).any(|four| {
+        matches!(four, [Token::Word(operator), Token::Word(_), open, next]
+            if operator.plain().as_deref() == Some("=~") && is(open, "(") && !is(next, ")"))
+    });
+    let pieces = tokens.split(|token| matches!(token, Token::Operator(..))).skip(1).filter(move |_| !is_regex);
+    pieces.filter_map(move |piece| {
+        let words = piece.iter().skip_while(|token| symbol(token).is_some()).filter_map(|token| match token {
+            Token::Word(word) => Some(word.clone()),
+            _ => None,
+        });
+        let words = Vec::from_iter(words);
+        let is_option = words.first()?.plain().is_some_and(|word| word.starts_with('-') && !word.contains('/'));
+        // As a job, so that it leaves the script's own state as it was.
+        (!is_option).then(|| Command::Background(Box::new(Command::Simple { words, redirects: Vec::new() })))
+    })
+}
+
 struct Parser<'a> {
     rest: &'a [Token],
     depth: usize,
@@ -273,7 +294,7 @@ impl<'a> Parser<'a> {
 
     /// Collects the words of `[[ ]]`, without parsing them as an expression.
     fn test(&mut self) -> Parsed<Command> {
-        let mut words = Vec::new();
+        let (mut words, tokens) = (Vec::new(), self.rest);
         while !self.eat("]]") {
             words.push(match self.next()? {
                 Token::Word(word) => word.clone(),
@@ -281,7 +302,8 @@ impl<'a> Parser<'a> {
                 _ => return Err(NotUnderstood),
             });
         }
-        Ok(Command::Test(words))
+        let commands = commands_in_test(tokens.get(..=words.len()).unwrap_or_default());
+        Ok(collapse(commands.chain([Command::Test(words)]).map(|command| (Connector::Then, command)).collect()))
     }
 
     fn if_clause(&mut self) -> Parsed<Command> {
@@ -467,7 +489,8 @@ mod tests {
             ("for ((;;)) do a; done", "for(_, ?, a)"),
             ("case x in (a|if) b;& c) ;;& *) d\nesac", "case(x a if c *, b, d)"),
             ("f()\n{ a; } >g; function h (b)", "[def(f, {a} >g), def(h, sub(b))]"),
-            ("[[ ! a && (b || c) ]]", "test(! a && ( b || c ))"),
+            ("[[ ! a && (-f b || ! -d c) ]]", "test(! a && ( -f b || ! -d c ))"),
+            ("[[ a || b c ]]", "[job(b c ]]), test(a || b c)]"),
         ] {
             assert_eq!(tree(text).as_deref(), Some(expected), "{text}");
         }

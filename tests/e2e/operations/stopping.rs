@@ -1,5 +1,5 @@
-use countersign_client::v1::{self, EventKind, Scope};
-use countersign_client::{Ask, Context, rpc};
+use countersign_client::v1::{EventKind, Scope};
+use countersign_client::{Ask, Context};
 use countersign_tests::{Broker, Calls, Setup, eventually, shell, soon};
 use rustix::process::Signal;
 

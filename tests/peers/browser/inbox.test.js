@@ -197,7 +197,7 @@ scene("the first voter's page says who is missing, and then how it ended", { pol
   const [page, id] = [await stage.signIn(), await touch(stage, "shared")];
   await stage.open(page, `/requests/${id}`);
   await button(page, "Approve always").click();
-  await page.getByText("Your approval counts. Needs 1 more of ana.").waitFor();
+  await page.getByText("Your approval counts. Needs ana.").waitFor();
   assert.equal(await button(page, "Approve").count(), 0);
   await touch(stage, "another");
   await page.locator("#count", { hasText: "2" }).waitFor();

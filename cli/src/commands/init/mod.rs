@@ -137,11 +137,12 @@ fn is_confirmed(planned: &[String], notes: &[String]) -> io::Result<bool> {
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
+pub const TEST_TOOL: &str = "countersign.test";
+
 /// Its id, unless policy lets it through. Approving it does nothing.
 async fn test_card(service: &Service) -> Result<Option<String>, Failure> {
     let Some(agent) = service.client("agent.token") else { return Ok(None) };
-    let action =
-        Action::tool("countersign.test", json!({ "note": "This is a test. Approve it or deny it: nothing will run." }));
+    let action = Action::tool(TEST_TOOL, json!({ "note": "This is a test. Approve it or deny it: nothing will run." }));
     let ask = Ask::new(action.in_project("/").in_directory("/"))
         .session("init")
         .context(Context::Cli)

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use countersign_client::v1::{Basis, Event};
 use countersign_policy::{Bypass, Policy, Verdict};
 use serde::Serialize;
 use serde_json::json;
@@ -23,12 +24,13 @@ struct Change {
 }
 
 pub async fn diff(draft: &Policy, period: &Period, global: &Global) -> Outcome {
-    let (mut changes, mut judged) = (BTreeMap::new(), 0);
-    let compare = |event: countersign_client::v1::Event, past: Option<super::history::Past>| {
+    let (mut changes, mut judged, mut enforced) = (BTreeMap::new(), 0, 0);
+    let compare = |event: Event, past: Option<super::history::Past>| {
         let Some(past) = past else { return };
         let judgement = past.judge(draft, &event);
         let now = if judgement.bypass == Some(Bypass::Mode) { Verdict::Allow } else { judgement.unbypassed };
         judged += 1;
+        enforced += usize::from(event.basis() == Basis::Observe && judgement.verdict != Verdict::Allow);
         if now.as_str() != past.verdict {
             *changes
                 .entry((now, past.verdict, event.agent, judgement.summary(&past.action), judgement.rules))
@@ -61,8 +63,12 @@ pub async fn diff(draft: &Policy, period: &Period, global: &Global) -> Outcome {
     });
     let table = text::table(["WAS", "NOW", "TIMES", "AGENT", "ACTION", "RULES"], rows, "No differences.");
     let differing: usize = changes.iter().map(|change| change.count).sum();
+    let mut summary = format!("Of {}, the draft judges {differing} differently.", counted(judged, "past action"));
+    if enforced > 0 {
+        summary += &format!(" It would hold or deny {enforced} that observe mode let through.");
+    }
     global.finish(
-        &json!({ "judged": judged, "changes": changes }),
-        format_args!("{table}\n\nThe draft judges {differing} of {} differently.", counted(judged, "past action")),
+        &json!({ "judged": judged, "changes": changes, "enforced": enforced }),
+        format_args!("{table}\n\n{summary}"),
     )
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::counted;
 use super::history::{Past, Period};
+use crate::commands::init::TEST_TOOL;
 use crate::{Global, Outcome};
 
 const RULES_MAX: usize = 30;
@@ -82,8 +83,8 @@ impl Study {
         let wanted_a_person = event.kind() == EventKind::Pending
             || event.cause() == Cause::Unattended
             || (event.basis() == Basis::Observe && event.outcome == "ask");
-        let Some(judgement) =
-            wanted_a_person.then(|| past.judge(policy, &event)).filter(|now| now.unbypassed == Verdict::Ask)
+        let counts = wanted_a_person && event.tool != TEST_TOOL;
+        let Some(judgement) = counts.then(|| past.judge(policy, &event)).filter(|now| now.unbypassed == Verdict::Ask)
         else {
             return;
         };

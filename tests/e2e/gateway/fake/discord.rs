@@ -3,7 +3,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, THREAD, items, number, reply, text, within};
+use super::{Content, HttpRequest, Posted, ROOM, Refusal, State, THREAD, items, number, reply, text, within};
 
 pub const TOKEN: &str = "OTk.s3cr3t";
 /// Added to a person's number, it is the channel of their direct chat.
@@ -30,7 +30,8 @@ fn channel(posted: &Posted) -> String {
 }
 
 pub fn serve(state: &mut State, request: &HttpRequest) -> Response {
-    if request.header("authorization") != format!("Bot {TOKEN}") || !request.header("user-agent").starts_with("DiscordBot (")
+    if request.header("authorization") != format!("Bot {TOKEN}")
+        || !request.header("user-agent").starts_with("DiscordBot (")
     {
         return fails(401, 0, "401: Unauthorized");
     }

@@ -5,7 +5,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, items, number, reply, text};
+use super::{Content, HttpRequest, Posted, ROOM, Refusal, State, items, number, reply, text};
 
 pub const APP_ID: &str = "cli_0123456789abcdef";
 pub const BOT: &str = "ou_b07";

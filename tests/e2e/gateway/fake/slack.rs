@@ -2,7 +2,7 @@ use axum::extract::ws::Message as Frame;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, items, number, reply, text, within};
+use super::{Content, HttpRequest, Posted, ROOM, Refusal, State, items, number, reply, text, within};
 
 pub const BOT_TOKEN: &str = "xoxb-s3cr3t";
 pub const APP_TOKEN: &str = "xapp-s3cr3t";

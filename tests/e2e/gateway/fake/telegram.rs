@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use super::{HttpRequest, Content, Posted, ROOM, Refusal, State, items, number, reply, text, within};
+use super::{Content, HttpRequest, Posted, ROOM, Refusal, State, items, number, reply, text, within};
 
 pub const TOKEN: &str = "99:s3cr3t";
 
