@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the broker beside its baselines, in alternating runs, and prints a table of the medians.
 
-Needs Linux, PostgreSQL's server and nats-server. It builds the release binary, and installs LangGraph under target/.
+Needs Linux, PostgreSQL's server and nats-server. It builds the release binary, and that of 0.1.0.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import venv
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -22,7 +21,6 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
-BASELINES = ROOT / "benches/baselines"
 FIRST_RELEASE = "5209d9b"
 Row = tuple[str, str, str, str]
 
@@ -36,8 +34,12 @@ class Bench:
     def ours(self, measure: str) -> list[str]:
         return [str(TARGET / "release/examples/measure"), measure, self.seconds]
 
-    def baseline(self, python: str | Path, script: str) -> list[str]:
-        return [str(python), str(BASELINES / script), tempfile.gettempdir(), "--seconds", self.seconds]
+    def first_release(self, measure: str) -> list[str]:
+        self.earlier = self.earlier or build_first_release()
+        return ["env", f"COUNTERSIGN_BIN={self.earlier}", *self.ours(measure)]
+
+    def postgres(self) -> list[str]:
+        return [sys.executable, str(ROOT / "benches/postgres.py"), tempfile.gettempdir(), "--seconds", self.seconds]
 
     def alternate(self, **commands: list[str]) -> list[Any]:
         return [{name: figures(command) for name, command in commands.items()} for _ in range(self.rounds)]
@@ -58,14 +60,7 @@ def compare(title: str, rounds: list[Any], ours: str, name: str, theirs: str) ->
     return title, f"{own:,.0f}", f"{name}: {other:,.0f}", f"{own / other:.2f}"
 
 
-def langgraph_python() -> Path:
-    folder = TARGET / "peers/langgraph"
-    venv.create(folder, with_pip=True, symlinks=True)
-    subprocess.run([folder / "bin/pip", "install", "--quiet", "-r", BASELINES / "requirements.txt"], check=True)
-    return folder / "bin/python"
-
-
-def first_release() -> Path:
+def build_first_release() -> Path:
     folder = TARGET / "peers/first-release"
     folder.mkdir(parents=True, exist_ok=True)
     source = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
@@ -76,15 +71,17 @@ def first_release() -> Path:
 
 def cycle(bench: Bench) -> Iterator[Row]:
     rounds = bench.alternate(
-        postgres=bench.baseline(sys.executable, "postgres.py"),
+        postgres=bench.postgres(),
         alone=bench.ours("cycle"),
+        unobserved=bench.ours("cycle-unobserved"),
+        before=bench.first_release("cycle"),
         nats=bench.ours("cycle-with-nats"),
-        langgraph=bench.baseline(langgraph_python(), "langgraph_sqlite.py"),
     )
     for level, callers in [("c64", "64 callers"), ("c1", "one caller")]:
         title, postgres = f"Cycles a second, {callers}", f"postgres.{level}.cycles_per_s"
+        yield compare(title, rounds, f"alone.{level}.per_s", "0.1.0", f"before.{level}.per_s")
+        yield compare(f"{title}, unobserved", rounds, f"unobserved.{level}.per_s", "0.1.0", f"before.{level}.per_s")
         yield compare(title, rounds, f"alone.{level}.per_s", "PostgreSQL", postgres)
-        yield compare(title, rounds, f"alone.{level}.per_s", "LangGraph", f"langgraph.{level}.cycles_per_s")
         yield compare(f"{title}, with NATS", rounds, f"nats.{level}.per_s", "PostgreSQL", postgres)
         ours, theirs = (
             " / ".join(f"{median(rounds, f'{system}.{level}.{part}_ms'):.1f}" for part in ("p50", "p99"))
@@ -94,23 +91,12 @@ def cycle(bench: Bench) -> Iterator[Row]:
 
 
 def allowed(bench: Bench) -> Iterator[Row]:
-    rounds = bench.alternate(echo=bench.ours("echo"), allowed=bench.ours("allowed"))
-    yield compare("Rule-allowed calls a second, 64 callers", rounds, "allowed.per_s", "A bare echo", "echo.per_s")
-
-
-def release(bench: Bench) -> Iterator[Row]:
-    earlier = ["env", f"COUNTERSIGN_BIN={bench.earlier or first_release()}"]
     rounds = bench.alternate(
-        cycle=bench.ours("cycle"),
-        cycle_before=earlier + bench.ours("cycle"),
-        allowed=bench.ours("allowed"),
-        allowed_before=earlier + bench.ours("allowed"),
+        echo=bench.ours("echo"), allowed=bench.ours("allowed"), before=bench.first_release("allowed")
     )
-    for level, callers in [("c64", "64 callers"), ("c1", "one caller")]:
-        yield compare(
-            f"Cycles a second, {callers}", rounds, f"cycle.{level}.per_s", "0.1.0", f"cycle_before.{level}.per_s"
-        )
-    yield compare("Rule-allowed calls a second, 64 callers", rounds, "allowed.per_s", "0.1.0", "allowed_before.per_s")
+    title = "Rule-allowed calls a second, 64 callers"
+    yield compare(title, rounds, "allowed.per_s", "0.1.0", "before.per_s")
+    yield compare(title, rounds, "allowed.per_s", "A bare echo", "echo.per_s")
 
 
 def scale(bench: Bench) -> Iterator[Row]:
@@ -132,16 +118,16 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 
 def cluster(bench: Bench) -> Iterator[Row]:
-    rounds = bench.alternate(cluster=bench.ours("cluster"))
+    rounds = bench.alternate(cluster=bench.ours("cluster"), alone=bench.ours("cycle"))
     title = "Cycles a second in a cluster, 64 callers"
-    yield compare(title, rounds, "cluster.cycles.per_s", "Replicated publishes", "cluster.publishes.per_s")
+    yield compare(title, rounds, "cluster.per_s", "A lone broker", "alone.c64.per_s")
     for pause in figures(bench.ours("failover")):
         ours, theirs = pause["countersign_s"], pause["nats_s"]
         yield "Pause after `kill -9` of NATS's leader", f"{ours:.1f} s", f"NATS: {theirs:.1f} s", f"{ours / theirs:.2f}"
 
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    part.__name__: part for part in (cycle, allowed, release, scale, memory, cluster)
+    part.__name__: part for part in (cycle, allowed, scale, memory, cluster)
 }
 
 

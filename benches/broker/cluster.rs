@@ -1,8 +1,8 @@
-//! Three brokers on three NATS servers, beside a bare replicated publish on the same servers.
+//! Three brokers on three NATS servers.
 
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::{self, stream};
+use async_nats::jetstream;
 use countersign_client::v1;
 use countersign_tests::{Cluster, shell, soon};
 
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::cycle;
-use crate::load::{self, CALLERS};
+use crate::load::CALLERS;
 
 const LOG: &str = "countersign-default-log";
 const FAILOVERS: usize = 3;
@@ -18,7 +18,7 @@ const FAILOVERS: usize = 3;
 pub async fn measure(span: Duration) -> Value {
     let cluster = Cluster::start("", "").await;
     let clients: Vec<_> = cluster.brokers.iter().map(|broker| (broker.agent(), broker.admin())).collect();
-    json!({ "publishes": publishes(&cluster, span).await, "cycles": cycle::rate(&clients, CALLERS, span).await })
+    cycle::rate(&clients, CALLERS, span, true).await
 }
 
 pub async fn measure_failovers() -> Value {
@@ -29,16 +29,6 @@ pub async fn measure_failovers() -> Value {
         pauses.push(failover(&mut cluster, &nats).await);
     }
     pauses.into()
-}
-
-/// 400 bytes each, acknowledged by a stream of three replicas.
-async fn publishes(cluster: &Cluster, span: Duration) -> Value {
-    let nats = cluster.jetstream().await;
-    nats.create_stream(stream::Config { name: "bare".into(), num_replicas: 3, ..Default::default() }).await.unwrap();
-    let publish = async |_, _| drop(nats.publish("bare", vec![0; 400].into()).await.unwrap().await.unwrap());
-    let rate = load::rate(CALLERS, span, publish).await;
-    nats.delete_stream("bare").await.unwrap();
-    rate
 }
 
 /// Kills the log's leader. NATS's pause ends with its first acknowledgement on that stream, and ours

@@ -34,10 +34,10 @@ pub async fn rate(callers: usize, span: Duration, step: impl AsyncFn(usize, u64)
     json!({ "per_s": times.len() as f64 / span.as_secs_f64(), "p50_ms": millis(50), "p99_ms": millis(99) })
 }
 
-/// As the SDKs send it, with an idempotency key.
+/// From an asker that does not look at the disk.
 pub fn asking(command: &str, caller: usize) -> v1::SubmitRequest {
     v1::SubmitRequest {
-        action: Some(v1::Action { args: json!({ "command": command }).to_string(), observes: true, ..PLACE.clone() }),
+        action: Some(v1::Action { args: json!({ "command": command }).to_string(), ..PLACE.clone() }),
         session: format!("session-{caller}"),
         context: Context::Chat.into(),
         idempotency_key: uuid::Uuid::now_v7().to_string(),
@@ -46,6 +46,10 @@ pub fn asking(command: &str, caller: usize) -> v1::SubmitRequest {
 }
 
 /// Held by the starter policy. No two are the same, so nothing is rejoined or remembered.
+pub fn deploy_command(step: u64) -> String {
+    format!("kubectl --namespace shop apply --filename deploy/web-{step}.yaml")
+}
+
 pub fn deployment(caller: usize, step: u64) -> v1::SubmitRequest {
-    asking(&format!("kubectl --namespace shop apply --filename deploy/web-{step}.yaml"), caller)
+    asking(&deploy_command(step), caller)
 }

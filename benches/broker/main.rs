@@ -23,8 +23,9 @@ fn main() {
     let span = Duration::from_secs(argument.parse().unwrap());
     let figures = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         match measure.as_str() {
-            "cycle" => cycle::measure(span, false).await,
-            "cycle-with-nats" => cycle::measure(span, true).await,
+            "cycle" => cycle::measure(span, false, true).await,
+            "cycle-unobserved" => cycle::measure(span, false, false).await,
+            "cycle-with-nats" => cycle::measure(span, true, true).await,
             "allowed" => allowed::measure(span).await,
             "echo" => allowed::measure_echo(span).await,
             "scale" => scale::measure(span).await,

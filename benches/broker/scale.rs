@@ -25,7 +25,7 @@ pub async fn measure(span: Duration) -> Value {
     let [small, medium, large] = brokers.as_mut_slice() else { unreachable!() };
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let rate = async |broker: &Broker| cycle::rate(&[(broker.agent(), broker.admin())], CALLERS, span).await;
+        let rate = async |broker: &Broker| cycle::rate(&[(broker.agent(), broker.admin())], CALLERS, span, true).await;
         rounds.push(json!({
             "cycles": { "100000": rate(medium).await, "1000000": rate(large).await },
             "restart_ms": { "10000": restart_ms(small).await, "1000000": restart_ms(large).await },

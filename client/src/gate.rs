@@ -8,7 +8,7 @@ use countersign_proto::v1::{self, Context, Reason, State};
 use tokio::time::{Instant, timeout};
 
 use crate::config::variable;
-use crate::observe::{self, ROUNDS_MAX};
+use crate::observe::{self, PastLooks, ROUNDS_MAX};
 use crate::{Action, Ask, Client, Deadline, Error, Keys, Permit, Refusal, RefusalKind, Word, rpc};
 
 /// Allowed past a deadline for the broker's own word on it to arrive.
@@ -26,7 +26,7 @@ impl Client {
         if let Some(Permit { request, attempt, .. }) = ask.continues.as_ref().filter(|it| !it.attempt.is_empty()) {
             // The broker judges a repeated claim afresh. If that fails, only asking anew tells why.
             let claim = v1::ClaimRequest { attempt: attempt.clone(), ..claim_of(&ask, &request.id) };
-            match self.claim_until(reach_by(&ask, limit), &ask.action, claim).await {
+            match self.claim_until(reach_by(&ask, limit), &ask.action, claim, Vec::new()).await {
                 Err(refusal) if refusal.kind() != RefusalKind::Unreachable => {}
                 answer => return answer,
             }
@@ -42,12 +42,13 @@ impl Client {
 
     /// Spends an approval by presenting its action again. It is also judged for the context in `$COUNTERSIGN_CONTEXT`.
     pub async fn claim(&self, id: &str, action: &Action) -> Result<Permit, Refusal> {
-        self.claim_until(Deadline::usual(), action, new_claim(id)).await
+        self.claim_until(Deadline::usual(), action, new_claim(id), Vec::new()).await
     }
 
     /// As [`claim`](Self::claim), and promises to act on the permit's [`edited_args`](Permit::edited_args).
     pub async fn claim_accepting_edits(&self, id: &str, action: &Action) -> Result<Permit, Refusal> {
-        self.claim_until(Deadline::usual(), action, v1::ClaimRequest { accepts_edits: true, ..new_claim(id) }).await
+        let claim = v1::ClaimRequest { accepts_edits: true, ..new_claim(id) };
+        self.claim_until(Deadline::usual(), action, claim, Vec::new()).await
     }
 
     /// The keys that [`verify`](crate::verify) receipts. Keep them, and fetch them again for a key that they lack.
@@ -57,7 +58,8 @@ impl Client {
     }
 
     async fn gate_once(&self, ask: &Ask, limit: Option<Instant>) -> Result<Permit, Refusal> {
-        let v1::SubmitResponse { permitted, request, deferred, cursor, receipt, .. } = self.submit(ask, limit).await?;
+        let (submitted, looks) = self.submit(ask, limit).await?;
+        let v1::SubmitResponse { permitted, request, deferred, cursor, receipt, .. } = submitted;
         let request = request.unwrap_or_default();
         if permitted && request.state() == State::Allowed && !ask.cancellation.is_cancelled() {
             return Ok(Permit { client: self.clone(), request, attempt: String::new(), args: String::new(), receipt });
@@ -67,7 +69,8 @@ impl Client {
                 if deferred { request.clone() } else { self.wait(ask, request.clone(), cursor, limit).await? };
             match decided.state() {
                 State::Approved => {
-                    self.claim_until(give_up_at(&decided, limit), &ask.action, claim_of(ask, &decided.id)).await
+                    let (claim, looks) = (claim_of(ask, &decided.id), looks.renewed());
+                    self.claim_until(give_up_at(&decided, limit), &ask.action, claim, looks).await
                 }
                 _ => Err(Refusal::of(decided)),
             }
@@ -78,10 +81,11 @@ impl Client {
         }
     }
 
-    async fn submit(&self, ask: &Ask, limit: Option<Instant>) -> Result<v1::SubmitResponse, Refusal> {
+    /// Also returns the questions about the disk that it answered on the way.
+    async fn submit(&self, ask: &Ask, limit: Option<Instant>) -> Result<(v1::SubmitResponse, PastLooks), Refusal> {
         let key = Some(ask.submit.idempotency_key.clone()).filter(|key| !key.is_empty());
         let key = key.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
-        let mut action = observing(&ask.action);
+        let (mut action, mut looks) = (observing(&ask.action), PastLooks::default());
         for _ in 0..ROUNDS_MAX {
             let submit =
                 v1::SubmitRequest { action: Some(action.clone()), idempotency_key: key.clone(), ..ask.submit.clone() };
@@ -92,8 +96,9 @@ impl Client {
                 None => timeout(GRACE, submitting).await.ok().and_then(Result::ok).ok_or_else(Refusal::withdrawn)?,
             };
             if submitted.looks.is_empty() {
-                return Ok(submitted);
+                return Ok((submitted, looks));
             }
+            looks.add(&submitted.looks);
             let looking =
                 ask.cancellation.run_until_cancelled(observe::in_time(submitted.looks, ask.action.sandbox_works));
             action.observations.extend(looking.await.ok_or_else(Refusal::withdrawn)?);
@@ -130,14 +135,19 @@ impl Client {
         Ok(request)
     }
 
+    /// `looks` are questions that the broker is expected to ask. Answering them first saves a round trip.
     async fn claim_until(
         &self,
         deadline: Deadline,
         action: &Action,
         claim: v1::ClaimRequest,
+        looks: Vec<v1::Look>,
     ) -> Result<Permit, Refusal> {
         let claiming = async {
             let (sandbox_works, mut action) = (action.sandbox_works, observing(action));
+            if !looks.is_empty() {
+                action.observations.extend(observe::in_time(looks, sandbox_works).await);
+            }
             for _ in 0..ROUNDS_MAX {
                 let claim = v1::ClaimRequest { action: Some(action.clone()), ..claim.clone() };
                 let claimed = rpc!(self, approvals.claim, claim, deadline).await?;

@@ -4,18 +4,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
 use countersign_proto::DESCRIPTORS;
 use countersign_proto::v1::Reason;
 use countersign_proto::v1::admin_service_server::AdminServiceServer;
 use countersign_proto::v1::operations_service_server::OperationsServiceServer;
 use countersign_proto::v1::worker_service_server::WorkerServiceServer;
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use tonic::Status;
 use tonic::service::Routes;
@@ -27,6 +28,7 @@ use super::handler::{Guard, call_of, is_api, is_grpc, require_token};
 use super::openapi::OPENAPI;
 use super::services::{Grpc, admin_json, approval_json, operations_json, worker_json};
 use crate::api::Api;
+use crate::auth::Call;
 use crate::policy_file::POLICY_BYTES_MAX;
 use crate::rpc::{ApiError, Reply};
 
@@ -55,7 +57,7 @@ pub fn router(api: &Arc<Api>, guard: Arc<Guard>, pages: Router) -> Router {
         .merge(admin_json())
         .merge(worker_json())
         .merge(operations_json())
-        .route("/v1/Watch", post(watch_json));
+        .route("/v1/Watch", json_route(|api, call, body| Box::pin(watch_json(api, call, body))));
 
     let (reporter, health) = tonic_health::server::health_reporter();
     let health = Router::new()
@@ -90,10 +92,19 @@ pub fn message_bytes_max(api: &Api) -> usize {
     api.settings.limits.action_bytes + POLICY_BYTES_MAX + (64 << 10)
 }
 
-/// An empty body is the empty message. The intake has bounded it.
-pub async fn json_input<T: DeserializeOwned + Default>(request: Request) -> Reply<T> {
-    let body = axum::body::to_bytes(request.into_body(), usize::MAX).await.map_err(ApiError::invalid)?;
-    match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body) {
+/// It takes a function pointer, so that axum's machinery is compiled once and not for each call.
+pub fn json_route(answer: fn(Arc<Api>, Call, Bytes) -> BoxFuture<'static, Reply<Response>>) -> MethodRouter<Arc<Api>> {
+    post(async move |State(api): State<Arc<Api>>, mut request: Request| {
+        let call = call_of(request.extensions_mut())?;
+        // The intake has bounded it.
+        let body = axum::body::to_bytes(request.into_body(), usize::MAX).await.map_err(ApiError::invalid)?;
+        answer(api, call, body).await
+    })
+}
+
+/// An empty body is the empty message.
+pub fn json_input<T: DeserializeOwned + Default>(body: &[u8]) -> Reply<T> {
+    match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body) {
         [] => Ok(T::default()),
         json => {
             serde_json::from_slice(json).map_err(|error| ApiError::invalid(format!("the body is not valid: {error}")))
@@ -102,10 +113,8 @@ pub async fn json_input<T: DeserializeOwned + Default>(request: Request) -> Repl
 }
 
 /// One JSON object a line. An error ends the stream as `{"error": ...}`.
-async fn watch_json(State(api): State<Arc<Api>>, mut request: Request) -> Reply<Response> {
-    let call = call_of(request.extensions_mut())?;
-    let input = json_input(request).await?;
-    let lines = api.watch(call, input).await?.map(|batch| {
+async fn watch_json(api: Arc<Api>, call: Call, body: Bytes) -> Reply<Response> {
+    let lines = api.watch(call, json_input(&body)?).await?.map(|batch| {
         let json = batch.and_then(|batch| serde_json::to_string(&batch).map_err(ApiError::internal));
         Ok::<_, Infallible>(
             json.unwrap_or_else(|error| serde_json::json!({ "error": error.to_json() }).to_string()) + "\n",

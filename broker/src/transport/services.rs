@@ -4,8 +4,7 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Request as HttpRequest, State};
-use axum::routing::post;
+use axum::response::IntoResponse;
 use countersign_proto::v1::admin_service_server::AdminService;
 use countersign_proto::v1::approval_service_server::ApprovalService;
 use countersign_proto::v1::operations_service_server::OperationsService;
@@ -16,10 +15,9 @@ use tonic::Status;
 use tracing::Instrument;
 
 use super::handler::call_of;
-use super::router::json_input;
+use super::router::{json_input, json_route};
 use super::spans::CallSpan;
 use crate::api::Api;
-use crate::rpc::Reply;
 
 #[derive(Clone)]
 pub struct Grpc(pub Arc<Api>);
@@ -39,16 +37,12 @@ macro_rules! service {
         }
 
         pub fn $json_routes() -> Router<Arc<Api>> {
-            Router::new()$(.route(
-                concat!("/v1/", stringify!($rpc)),
-                post(async |State(api): State<Arc<Api>>, mut request: HttpRequest| {
-                    let mut call = call_of(request.extensions_mut())?;
-                    let span = tracing::debug_span!(stringify!($rpc), caller = call.caller.name);
-                    let input: $input = json_input(request).await?;
-                    let traced = CallSpan::start(&api.log, &mut call, &[$(&input.$about)?]);
-                    Reply::Ok(axum::Json(traced.end(api.$handler(&call, input).instrument(span).await)?))
-                }),
-            ))*
+            Router::new()$(.route(concat!("/v1/", stringify!($rpc)), json_route(|api, mut call, body| Box::pin(async move {
+                let span = tracing::debug_span!(stringify!($rpc), caller = call.caller.name);
+                let input: $input = json_input(&body)?;
+                let traced = CallSpan::start(&api.log, &mut call, &[$(&input.$about)?]);
+                Ok(axum::Json(traced.end(api.$handler(&call, input).instrument(span).await)?).into_response())
+            }))))*
         }
     };
 }

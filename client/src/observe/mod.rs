@@ -66,6 +66,25 @@ pub(crate) async fn in_time(looks: Vec<Look>, sandbox_works: fn() -> bool) -> Ve
     looking.await.ok().and_then(Result::ok).unwrap_or(gave_up)
 }
 
+/// Questions that the broker asked, each with the time when it did.
+#[derive(Default)]
+pub(crate) struct PastLooks(Vec<(Instant, Look)>);
+
+impl PastLooks {
+    pub fn add(&mut self, looks: &[Look]) {
+        self.0.extend(looks.iter().map(|look| (Instant::now(), look.clone())));
+    }
+
+    /// The same questions, in a conversation that has since grown older.
+    pub fn renewed(self) -> Vec<Look> {
+        let aged = |(asked, look): (Instant, Look)| {
+            let age = look.conversation_age.and_then(duration).map(|age| age.saturating_add(asked.elapsed()));
+            Look { conversation_age: age.map(Into::into), ..look }
+        };
+        self.0.into_iter().map(aged).collect()
+    }
+}
+
 struct Limit {
     entries: usize,
     until: Instant,
