@@ -201,7 +201,7 @@ impl World {
         };
         let asker = Asker { agent, session: session.into(), context, site: site.into() };
         let rules = vec![if action == 3 { context.as_str_name() } else { "any" }.into()];
-        // Large cards make the journal start new laps.
+        // Large cards make the journal start new generations.
         let card_bytes = if self.random.random_ratio(1, 40) { 200_000 } else { 200 };
         let key = self.keys.digest(Digested::IdempotencyKey, &self.random.random::<[u8; 8]>());
         Submit {

@@ -174,8 +174,8 @@ async fn run_inside(
         let create =
             v1::CreateTokenRequest { name: "gateway".into(), role: Role::Gateway.into(), ..Default::default() };
         let admin = client(&home.join("admin.token"))?;
-        let patience = tokio::time::Instant::now() + Duration::from_mins(1);
-        let Some(created) = stop.run_until_cancelled(rpc!(admin, admin.create_token, create, patience)).await else {
+        let deadline = tokio::time::Instant::now() + Duration::from_mins(1);
+        let Some(created) = stop.run_until_cancelled(rpc!(admin, admin.create_token, create, deadline)).await else {
             return Ok(());
         };
         write_private(&token_file, &format!("{}\n", created?.secret))?;
