@@ -97,7 +97,9 @@ def measure(past: int) -> dict[str, float]:
                     "Overview": "overview",
                 }
                 of_person = {"History, for one team's person": "history"}
-                return page_times(url, admin, pages) | page_times(url, new_token(url, admin, "pat", "PERSON"), of_person)
+                return page_times(url, admin, pages) | page_times(
+                    url, new_token(url, admin, "pat", "PERSON"), of_person
+                )
             finally:
                 broker.terminate()
 

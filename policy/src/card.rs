@@ -143,7 +143,7 @@ impl Judgement {
     pub fn explain(&self, action: &Action) -> Vec<Explanation> {
         let says_something = |finding: &&Finding| {
             finding.verdict > Verdict::Allow
-                || !finding.effect.manner.is_guess
+                || !finding.effect.details.is_guess
                     && !matches!(
                         finding.effect.kind,
                         Kind::File(Access::Mention | Access::Climb, _) | Kind::ToolCall { described: true }

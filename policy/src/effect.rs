@@ -16,12 +16,12 @@ pub(crate) struct Effect {
     /// The bytes of the command or patch that it comes from.
     pub span: Range<usize>,
     pub cause: Option<Cause>,
-    pub manner: Manner,
+    pub details: Details,
 }
 
 /// How a file is reached and used. No pattern looks at this.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Manner {
+pub(crate) struct Details {
     /// For a write that leaves nothing of what the file held.
     pub replaces: Option<Replacer>,
     /// For a read of a tree that prints what is in its files.

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::budget::{Budget, OverBudget};
-use crate::effect::{Access, Behaviour, Effect, FirstOperand, Kind, Manner, Run, Target};
+use crate::effect::{Access, Behaviour, Details, Effect, FirstOperand, Kind, Run, Target};
 use crate::file::Preset;
-use crate::judge::Scene;
+use crate::judge::Inputs;
 use crate::path::{Origin, Path};
 use crate::preset::{self, CODING_RULES, DEFAULT_RULES};
 use crate::reason::{Interner, Reason, Source};
@@ -17,7 +17,7 @@ use crate::{Verdict, floor, glob};
 #[derive(PartialEq, Eq, Hash)]
 struct CacheKey<'e> {
     subject: Subject<'e>,
-    manner: &'e Manner,
+    details: &'e Details,
     /// The position of the allow rule that covers the effect's program.
     inherited: Option<usize>,
     moves_work: bool,
@@ -60,7 +60,7 @@ struct Outcome<'a> {
 }
 
 pub(crate) struct Evaluator<'a> {
-    scene: &'a Scene<'a>,
+    inputs: &'a Inputs<'a>,
     rules: Matcher<'a>,
     defaults: Matcher<'a>,
     coding: Matcher<'a>,
@@ -77,15 +77,15 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(scene: &'a Scene<'a>) -> Evaluator<'a> {
-        let tool = scene.action.tool();
+    pub fn new(inputs: &'a Inputs<'a>) -> Evaluator<'a> {
+        let tool = inputs.action.tool();
         Evaluator {
-            scene,
-            rules: scene.policy.rules.matcher(tool),
+            inputs,
+            rules: inputs.policy.rules.matcher(tool),
             defaults: DEFAULT_RULES.matcher(tool),
             coding: CODING_RULES.matcher(tool),
-            facts: Facts::new(scene.action, scene.asker, scene.layers.get(|settings| settings.timezone.as_ref())),
-            applies: vec![None; scene.policy.rule_count()],
+            facts: Facts::new(inputs.action, inputs.asker, inputs.layers.get(|settings| settings.timezone.as_ref())),
+            applies: vec![None; inputs.policy.rule_count()],
             allowed_runs: Vec::new(),
             moving_work: None,
             interner: Interner::default(),
@@ -106,8 +106,8 @@ impl<'a> Evaluator<'a> {
         budget: &mut Budget,
     ) -> (Verdict, usize) {
         let kind = &effect.kind;
-        let (manner, workspace) = (&effect.manner, self.scene.workspace);
-        let is_work = |path| !workspace.is_disposable(path) && !workspace.is_scratch(path, manner);
+        let (details, workspace) = (&effect.details, self.inputs.workspace);
+        let is_work = |path| !workspace.is_disposable(path) && !workspace.is_scratch(path, details);
         if self.is_coding() && matches!(kind, Kind::File(Access::Move, path) if is_work(path)) {
             self.moving_work = effect.cause.map(|cause| cause.effect);
         }
@@ -120,12 +120,12 @@ impl<'a> Evaluator<'a> {
         });
         let key = CacheKey {
             subject: Subject::of(kind),
-            manner,
+            details,
             inherited: inherited.map(|found| found.position),
             moves_work,
         };
         let outcome = *cache.entry(key).or_insert_with(|| {
-            self.evaluate(kind, manner, inherited, moves_work, budget)
+            self.evaluate(kind, details, inherited, moves_work, budget)
                 .unwrap_or_else(|OverBudget| self.refuse(kind, budget.limit))
         });
         self.allowed_runs.push(outcome.named.into_iter().chain(inherited).max_by_key(|found| found.words));
@@ -134,7 +134,7 @@ impl<'a> Evaluator<'a> {
 
     /// A rule that was not tried may deny the effect, so no person and no bypass may let it through.
     fn refuse(&mut self, kind: &Kind, limit: usize) -> Outcome<'a> {
-        let reason = match floor::check(kind, self.scene.origin) {
+        let reason = match floor::check(kind, self.inputs.origin) {
             Some((floor, Fit::Yes)) => Reason::built_in(Source::Floor, floor.name, Some(floor.message)),
             _ => {
                 let message = format!("This action is over the limit of {limit} steps of rule matching. Split it up.");
@@ -146,7 +146,7 @@ impl<'a> Evaluator<'a> {
 
     /// Whether the operator's rule at this position applies to this request. `Err` means that its condition failed.
     pub fn applies(&mut self, position: usize) -> Result<bool, &'static str> {
-        let (facts, rule) = (&self.facts, self.scene.policy.rules.rules.get(position));
+        let (facts, rule) = (&self.facts, self.inputs.policy.rules.rules.get(position));
         let is_for = |agents: &Vec<String>| agents.iter().any(|pattern| glob::matches(pattern, facts.asker.agent));
         let check = || match rule.filter(|rule| rule.agents.as_ref().is_none_or(is_for)) {
             Some(rule) => rule.when.as_ref().map_or(Ok(true), |when| when.holds(facts)),
@@ -157,23 +157,23 @@ impl<'a> Evaluator<'a> {
 
     /// Whether a rule with a budget names the effect, whatever its condition.
     pub fn has_limit(&mut self, kind: &Kind, budget: &mut Budget) -> Result<bool, OverBudget> {
-        Ok(self.rules.matches(kind, self.scene.origin, budget)?.iter().any(|found| found.rule.limit.is_some()))
+        Ok(self.rules.matches(kind, self.inputs.origin, budget)?.iter().any(|found| found.rule.limit.is_some()))
     }
 
     fn is_coding(&self) -> bool {
-        matches!(self.scene.layers.get(|settings| settings.preset), Some(Preset::Coding | Preset::Confined))
+        matches!(self.inputs.layers.get(|settings| settings.preset), Some(Preset::Coding | Preset::Confined))
     }
 
     fn evaluate(
         &mut self,
         kind: &Kind,
-        manner: &Manner,
+        details: &Details,
         inherited: Option<Match<'a>>,
         moves_work: bool,
         budget: &mut Budget,
     ) -> Result<Outcome<'a>, OverBudget> {
-        let mut own = self.rules.matches(kind, self.scene.origin, budget)?;
-        own.retain(|found| !(manner.is_listed && found.fit == Fit::Maybe));
+        let mut own = self.rules.matches(kind, self.inputs.origin, budget)?;
+        own.retain(|found| !(details.is_listed && found.fit == Fit::Maybe));
         // A condition that fails never allows, and never lifts a restriction.
         let mut failures = HashMap::new();
         own.retain(|found| {
@@ -182,9 +182,9 @@ impl<'a> Evaluator<'a> {
                 found.rule.verdict != Verdict::Allow
             })
         });
-        let defaults = self.defaults.matches(kind, self.scene.origin, budget)?;
-        let defaults = defaults.into_iter().filter(|found| self.scene.is_enabled(found.rule));
-        let defaults = defaults.filter(|_| !manner.is_false_positive).map(|found| (found, true));
+        let defaults = self.defaults.matches(kind, self.inputs.origin, budget)?;
+        let defaults = defaults.into_iter().filter(|found| self.inputs.is_enabled(found.rule));
+        let defaults = defaults.filter(|_| !details.is_false_positive).map(|found| (found, true));
         let mut matches: Vec<(Match, bool)> = own.into_iter().map(|found| (found, false)).chain(defaults).collect();
         matches.sort_by_key(|(found, _)| (&found.rule.name, std::cmp::Reverse((found.fit, found.words))));
         matches.dedup_by_key(|(found, _)| &found.rule.name);
@@ -192,7 +192,7 @@ impl<'a> Evaluator<'a> {
         let named = named.max_by_key(|found| found.words);
 
         let mut weighed: Vec<(Verdict, Fit, usize)> = Vec::with_capacity(matches.len());
-        if let Some((floor, fit)) = floor::check(kind, self.scene.origin) {
+        if let Some((floor, fit)) = floor::check(kind, self.inputs.origin) {
             let reason = Reason::built_in(Source::Floor, floor.name, Some(floor.message));
             let verdict = if fit == Fit::Yes { Verdict::Deny } else { Verdict::Ask };
             weighed.push((verdict, fit, self.interner.reason(Reason { uncertain: fit == Fit::Maybe, ..reason })));
@@ -200,7 +200,7 @@ impl<'a> Evaluator<'a> {
         weighed.extend(inherited.map(|found| (Verdict::Allow, Fit::Yes, self.interner.rule(&found))));
         let mut charges = Vec::new();
         for (found, is_default) in matches {
-            let Scene { action, asker, .. } = self.scene;
+            let Inputs { action, asker, .. } = self.inputs;
             match found.rule.limit.as_ref().map(|limit| limit.charge(&found.rule.name, kind, action, asker)) {
                 Some(Err(why)) => {
                     let reason = Reason { message: Some(why), ..Reason::of(found.rule, Source::Rule, Fit::Yes) };
@@ -229,7 +229,7 @@ impl<'a> Evaluator<'a> {
         let mut reasons: Vec<usize> = weighed.iter().map(|(.., reason)| *reason).collect();
         // A rule that only might apply must not replace the approvers who would decide without it.
         if !is_allowed && weighed.iter().all(|(_, fit, _)| *fit == Fit::Maybe) {
-            let (otherwise, more) = self.preset(kind, manner, moves_work, budget)?;
+            let (otherwise, more) = self.preset(kind, details, moves_work, budget)?;
             if verdict.is_none() || otherwise == Verdict::Ask {
                 reasons.extend(more.into_iter().map(|reason| self.interner.reason(reason)));
             }
@@ -246,21 +246,21 @@ impl<'a> Evaluator<'a> {
     fn preset(
         &self,
         kind: &Kind,
-        manner: &Manner,
+        details: &Details,
         moves_work: bool,
         budget: &mut Budget,
     ) -> Result<(Verdict, Vec<Reason>), OverBudget> {
         let allow = |name| {
             let is_elsewhere =
-                matches!(kind, Kind::File(access, path) if self.scene.workspace.is_elsewhere(*access, path));
-            let name = if is_elsewhere && !manner.is_git_settings { preset::ELSEWHERE } else { name };
+                matches!(kind, Kind::File(access, path) if self.inputs.workspace.is_elsewhere(*access, path));
+            let name = if is_elsewhere && !details.is_git_settings { preset::ELSEWHERE } else { name };
             Ok((Verdict::Allow, vec![Reason::built_in(Source::Preset, name, None)]))
         };
         let ask = |name, why| Ok((Verdict::Ask, vec![Reason::built_in(Source::Nothing, name, why)]));
-        if manner.is_guess {
+        if details.is_guess {
             return Ok((Verdict::Allow, Vec::new()));
         }
-        if manner.holds_secret {
+        if details.holds_secret {
             return ask(preset::UNMATCHED, Some("it holds a password or a token"));
         }
         if preset::is_read_only(kind) || (matches!(kind, Kind::ToolCall { .. }) && self.trusts_hint()) {
@@ -281,13 +281,13 @@ impl<'a> Evaluator<'a> {
             if !notes.is_empty() && !moves_work && matches!(kind, Kind::File(_, path) if path.is_certain()) {
                 return allow(preset::CODING);
             }
-            let workspace = self.scene.workspace;
+            let workspace = self.inputs.workspace;
             let is_cleanup = matches!(kind, Kind::File(Access::Remove, path)
-                if workspace.is_disposable(path) || workspace.is_scratch(path, manner));
+                if workspace.is_disposable(path) || workspace.is_scratch(path, details));
             // When a whole tree is removed, the workspace decides whether any work is lost.
             let is_removal = matches!(kind, Kind::File(Access::Remove, path) if !path.has_holes());
             // Settings files in a scratch folder are harmless, because no agent or CI reads them there.
-            let is_trial = matches!(kind, Kind::File(_, path) if workspace.root_of(path).is_none() && path.stem().len() > 2 && workspace.is_scratch(path, manner));
+            let is_trial = matches!(kind, Kind::File(_, path) if workspace.root_of(path).is_none() && path.stem().len() > 2 && workspace.is_scratch(path, details));
             let mut limits: Vec<Reason> = limits
                 .into_iter()
                 .filter(|found| found.fit == Fit::Yes || !(is_cleanup || is_removal))
@@ -295,7 +295,7 @@ impl<'a> Evaluator<'a> {
                 .map(|found| Reason::of(found.rule, Source::Preset, found.fit))
                 .collect();
             limits.dedup_by(|a, b| a.name == b.name);
-            match workspace.allows(kind, manner, moves_work) {
+            match workspace.allows(kind, details, moves_work) {
                 Ok(()) if limits.is_empty() => return allow(preset::CODING),
                 Ok(()) => return Ok((Verdict::Ask, limits)),
                 Err(refusal) => why = refusal.or(why),
@@ -306,25 +306,25 @@ impl<'a> Evaluator<'a> {
 
     /// The `coding` preset's own rules that match, in their order.
     pub fn coding_rules(&self, kind: &Kind, budget: &mut Budget) -> Result<Vec<Match<'a>>, OverBudget> {
-        let (Scene { origin, workspace, .. }, Kind::File(access, path)) = (self.scene, kind) else {
+        let (Inputs { origin, workspace, .. }, Kind::File(access, path)) = (self.inputs, kind) else {
             return Ok(Vec::new());
         };
         let plain =
             |path: &Path| workspace.root_of(path).map_or(path.clone(), |root| without_settings_above(path, &root));
         let origin = Origin { project: plain(&origin.project), cwd: plain(&origin.cwd), ..(*origin).clone() };
         let mut found = self.coding.matches(&Kind::File(*access, plain(path)), &origin, budget)?;
-        found.retain(|found| self.scene.is_enabled(found.rule));
+        found.retain(|found| self.inputs.is_enabled(found.rule));
         found.sort_by_key(|found| found.position);
         Ok(found)
     }
 
     /// Whether any rule, built in or not, would stop `path` from being read unasked.
     pub fn restricts_reading(&mut self, path: &Path, budget: &mut Budget) -> Result<bool, OverBudget> {
-        let (read, origin) = (Kind::File(Access::Read, path.clone()), self.scene.origin);
+        let (read, origin) = (Kind::File(Access::Read, path.clone()), self.inputs.origin);
         let defaults = self.defaults.matches(&read, origin, budget)?;
         let own = self.rules.matches(&read, origin, budget)?;
         Ok(floor::check(&read, origin).is_some()
-            || defaults.iter().any(|found| self.scene.is_enabled(found.rule))
+            || defaults.iter().any(|found| self.inputs.is_enabled(found.rule))
             || own
                 .iter()
                 .any(|found| found.rule.verdict != Verdict::Allow && self.applies(found.position) != Ok(false)))
@@ -332,7 +332,7 @@ impl<'a> Evaluator<'a> {
 
     fn trusts_hint(&self) -> bool {
         let action = self.facts.action;
-        let trusted = || self.scene.layers.get(|settings| settings.trust_read_only.as_ref()).into_iter().flatten();
+        let trusted = || self.inputs.layers.get(|settings| settings.trust_read_only.as_ref()).into_iter().flatten();
         action.read_only_hint && trusted().any(|pattern| glob::matches(pattern, action.tool()))
     }
 }

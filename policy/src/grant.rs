@@ -52,7 +52,7 @@ impl Judgement {
         let keys = match self.extent(action) {
             // Link targets are part of the key, so a grant stops applying when a link is repointed.
             Reach::Command(parsed) => {
-                let behind_links = self.held().filter(|finding| finding.effect.manner.is_resolved);
+                let behind_links = self.held().filter(|finding| finding.effect.details.is_resolved);
                 behind_links.map(|finding| finding.effect.phrase("")).chain([format!("command {parsed}")]).collect()
             }
             Reach::Paths(paths) => {

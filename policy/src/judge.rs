@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use crate::budget::Budget;
 use crate::confine::{self, Confinement};
 use crate::disk::{self, Disk};
-use crate::effect::{Effect, Kind, Manner};
+use crate::effect::{Details, Effect, Kind};
 use crate::evaluate::Evaluator;
 use crate::file::Mode;
 use crate::observation::Look;
@@ -88,7 +88,7 @@ pub(crate) struct Finding {
 }
 
 /// The inputs for judging one action.
-pub(crate) struct Scene<'a> {
+pub(crate) struct Inputs<'a> {
     pub policy: &'a Policy,
     pub action: &'a Action,
     pub asker: &'a Asker<'a>,
@@ -98,7 +98,7 @@ pub(crate) struct Scene<'a> {
     pub workspace: &'a Workspace<'a>,
 }
 
-impl Scene<'_> {
+impl Inputs<'_> {
     /// For a built-in rule.
     pub fn is_enabled(&self, rule: &Rule) -> bool {
         let disabled = self.layers.get(|settings| settings.disable.as_ref());
@@ -157,23 +157,23 @@ impl Policy {
         disk::follow(&mut effects, disk, origin, &self.sought);
         let workspaces = layers.get(|settings| settings.workspaces.as_deref());
         let workspace = &Workspace::new(workspaces, &effects, origin, disk);
-        let scene = Scene { policy: self, action, asker, layers, origin, disk, workspace };
+        let inputs = Inputs { policy: self, action, asker, layers, origin, disk, workspace };
         let mut budget = Budget::new(action.args.text_bytes() + disk.found_bytes(), self.rules.patterns);
 
-        let mut evaluator = Evaluator::new(&scene);
+        let mut evaluator = Evaluator::new(&inputs);
         let judged = evaluator.verdicts(&effects, &mut budget);
         let findings = effects.into_iter().zip(judged);
         let mut findings: Vec<_> =
             findings.map(|(effect, (verdict, reasons))| Finding { effect, verdict, reasons }).collect();
         let (steps, charges) = (budget.spent, std::mem::take(&mut evaluator.charges).into_values().collect());
-        let has_sandbox = confine::applies(&scene);
+        let has_sandbox = confine::applies(&inputs);
         let confinement =
-            has_sandbox.then(|| confine::settle(&scene, &mut evaluator, &mut findings, &mut budget)).flatten();
+            has_sandbox.then(|| confine::settle(&inputs, &mut evaluator, &mut findings, &mut budget)).flatten();
         let leaves_sandbox = has_sandbox && confinement.is_none();
-        let mut similar = similar::find(&scene, &mut evaluator, &mut findings, &mut budget);
+        let mut similar = similar::find(&inputs, &mut evaluator, &mut findings, &mut budget);
         if disk.is_over_limit() {
             let kind = Kind::Opaque(shell::TOO_INTRICATE);
-            let unseen = [Effect { kind, span: 0..0, cause: None, manner: Manner::default() }];
+            let unseen = [Effect { kind, span: 0..0, cause: None, details: Details::default() }];
             let judged = evaluator.verdicts(&unseen, &mut Budget::new(0, self.rules.patterns));
             findings.extend(unseen.into_iter().zip(judged).map(|(effect, (verdict, reasons))| Finding {
                 effect,

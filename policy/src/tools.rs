@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::disk::Filter;
-use crate::effect::{Access, Effect, Kind, Manner, Replacer, Target};
+use crate::effect::{Access, Details, Effect, Kind, Replacer, Target};
 use crate::file::ToolShape;
 use crate::json::Json;
 use crate::observation::{Search, Sight};
@@ -88,7 +88,7 @@ struct Found<'a> {
 
 impl Found<'_> {
     fn push(&mut self, kind: Kind) {
-        self.effects.push(Effect { kind, span: 0..0, cause: None, manner: Manner::default() });
+        self.effects.push(Effect { kind, span: 0..0, cause: None, details: Details::default() });
     }
 
     /// Hands over an argument that is text or, where the tool may take several, a list of texts.
@@ -131,7 +131,7 @@ impl Found<'_> {
         });
         self.effects
             .iter_mut()
-            .for_each(|effect| (effect.cause, effect.span, effect.manner.is_guess) = (None, 0..0, true));
+            .for_each(|effect| (effect.cause, effect.span, effect.details.is_guess) = (None, 0..0, true));
         if action.tool().to_ascii_lowercase().ends_with("powershell") {
             self.push(Kind::Opaque(OTHER_SHELL));
         }
@@ -159,7 +159,7 @@ impl Found<'_> {
         let replaces = (self.action.tool() == "write_file").then_some(Replacer::Editor);
         let named = [Some(written), trimmed].into_iter().flatten().map(|text| (origin.resolve(text), is_indirect));
         for (path, is_indirect) in named.chain(resolved.map(|path| (path, true))) {
-            let manner = Manner { search: search.clone(), replaces, is_indirect, ..Manner::default() };
+            let details = Details { search: search.clone(), replaces, is_indirect, ..Details::default() };
             // Without a look, a search counts as reading the files that it selects by name.
             for name in
                 search.iter().flat_map(|search| &search.only).filter(|_| self.action.place().sight == Sight::Blind)
@@ -167,7 +167,7 @@ impl Found<'_> {
                 self.push(Kind::File(access, path.join(&glob::activate(name))));
             }
             let kind = Kind::File(access, if recursive { path.tree() } else { path });
-            self.effects.push(Effect { kind, span: 0..0, cause: None, manner });
+            self.effects.push(Effect { kind, span: 0..0, cause: None, details });
         }
     }
 
@@ -194,7 +194,7 @@ impl Found<'_> {
             let first = self.effects.len();
             self.file(change.access, &change.path);
             for effect in self.effects.iter_mut().skip(first) {
-                (effect.span, effect.manner.replaces) = (change.span.clone(), change.replaces);
+                (effect.span, effect.details.replaces) = (change.span.clone(), change.replaces);
             }
         }
         parsed.doubt.or(too_many).into_iter().for_each(|doubt| self.push(Kind::Opaque(doubt)));

@@ -63,7 +63,7 @@ pub fn read_records(
     let order = if filter.newest_first { Order::Descending } else { Order::Ascending };
     let mut search =
         Search { tables, head: &head, clauses: clauses(filter, &actors, sees)?, range: first..=last, order };
-    let reader = Reader { tables, keys, filter, sees, actors: &actors, searched_bytes: Cell::new(0) };
+    let reader = RecordReader { tables, keys, filter, sees, actors: &actors, searched_bytes: Cell::new(0) };
     let (mut bytes, mut read) = (0, 0);
     let read_max = if filter.query.is_empty() { EVENTS_READ_MAX } else { SUMMARIES_READ_MAX };
     while let Some(candidates) = search.next_block()? {
@@ -125,7 +125,7 @@ fn first_from(tables: &Snapshot, head: &Head, time: Timestamp) -> Result<u64, St
     Ok(low)
 }
 
-struct Reader<'a> {
+struct RecordReader<'a> {
     tables: &'a Snapshot,
     keys: &'a Keyring,
     filter: &'a v1::ListRecordsRequest,
@@ -135,7 +135,7 @@ struct Reader<'a> {
     searched_bytes: Cell<usize>,
 }
 
-impl Reader<'_> {
+impl RecordReader<'_> {
     /// A gap matches every filter, so that no reader overlooks it.
     fn record(&self, sequence: u64) -> Result<Option<Record>, StoreError> {
         let (mut record, filter) = (Record { sequence, ..Record::default() }, self.filter);

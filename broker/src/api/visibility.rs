@@ -25,7 +25,7 @@ const FOR_EVERYONE: [EventKind; 6] = [
 
 pub struct Visibility<'a> {
     view: &'a View,
-    reader: Reader<'a>,
+    reader: Viewer<'a>,
     /// As it applies to a reader who is a person.
     policy: Option<Cow<'a, Policy>>,
     /// By agent, since a list asks about few agents many times.
@@ -33,7 +33,7 @@ pub struct Visibility<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Reader<'a> {
+enum Viewer<'a> {
     /// An admin, an auditor, or a gateway, which delivers every card.
     Everything,
     Asker {
@@ -47,8 +47,8 @@ impl<'a> Visibility<'a> {
     pub fn of(call: &'a Call, view: &'a View) -> Self {
         let name = &call.caller.name;
         let reader = match call.caller.role {
-            Role::Admin | Role::Auditor | Role::Gateway => Reader::Everything,
-            Role::Agent | Role::Cron => Reader::Asker { agent: name, job: call.run.as_ref().map(|run| &*run.job) },
+            Role::Admin | Role::Auditor | Role::Gateway => Viewer::Everything,
+            Role::Agent | Role::Cron => Viewer::Asker { agent: name, job: call.run.as_ref().map(|run| &*run.job) },
             Role::Person | Role::Unspecified => return Self::of_person(name, view),
         };
         Self { view, reader, policy: None, overseen: RefCell::default() }
@@ -57,7 +57,7 @@ impl<'a> Visibility<'a> {
     pub fn of_person(person: &'a str, view: &'a View) -> Self {
         Self {
             view,
-            reader: Reader::Person(person),
+            reader: Viewer::Person(person),
             policy: view.policy_for(person).ok(),
             overseen: RefCell::default(),
         }
@@ -68,15 +68,15 @@ impl<'a> Visibility<'a> {
     }
 
     pub fn is_total(&self) -> bool {
-        matches!(self.reader, Reader::Everything)
+        matches!(self.reader, Viewer::Everything)
     }
 
     /// All of one session, or of the job of that name.
     pub fn session(&self, agent: &str, session: &str) -> bool {
         match self.reader {
-            Reader::Everything => true,
-            Reader::Asker { agent: own, job } => own == agent && job.is_none_or(|job| job == session),
-            Reader::Person(person) => {
+            Viewer::Everything => true,
+            Viewer::Asker { agent: own, job } => own == agent && job.is_none_or(|job| job == session),
+            Viewer::Person(person) => {
                 let oversees = || self.policy.as_ref().is_some_and(|policy| policy.oversees(person, agent));
                 *self.overseen.borrow_mut().entry(agent.into()).or_insert_with(oversees)
             }
@@ -92,7 +92,7 @@ impl<'a> Visibility<'a> {
     }
 
     fn takes_part_in(&self, request: &Request) -> bool {
-        let (Reader::Person(person), Some(policy)) = (self.reader, &self.policy) else { return false };
+        let (Viewer::Person(person), Some(policy)) = (self.reader, &self.policy) else { return false };
         let last = || request.ended.unwrap_or_else(|| self.view.now());
         let may_vote = |terms: &Terms| terms.admits(person, terms.steps_at(request.created, last()));
         let was_asked =
@@ -106,16 +106,16 @@ impl<'a> Visibility<'a> {
     pub fn grant(&self, grant: &Grant) -> Result<bool, StoreError> {
         let gave_it = |person| grant.votes.iter().any(|vote| vote.person == person);
         Ok(self.session(&grant.asker.agent, &grant.asker.session)
-            || matches!(self.reader, Reader::Person(person) if gave_it(person))
+            || matches!(self.reader, Viewer::Person(person) if gave_it(person))
             || self.takes_part_in_id(Some(grant.id))?)
     }
 
     /// The event as the reader may see it, if at all.
     pub fn event(&self, event: Event) -> Result<Option<Event>, StoreError> {
         Ok(match self.reader {
-            Reader::Person(person) if event.agent.is_empty() && event.actor == person => Some(event),
+            Viewer::Person(person) if event.agent.is_empty() && event.actor == person => Some(event),
             // A change of policy names other teams' agents.
-            Reader::Person(_) if event.agent.is_empty() => {
+            Viewer::Person(_) if event.agent.is_empty() => {
                 FOR_EVERYONE.contains(&event.kind()).then(|| Event { changes: Vec::new(), ..event })
             }
             _ => (self.session(&event.agent, &event.session) || self.takes_part_in_id(index::request_of(&event))?)
@@ -126,9 +126,9 @@ impl<'a> Visibility<'a> {
     /// Every event that the reader sees has one of these in the index. `None` if they see all.
     pub fn index_terms(&self) -> Result<Option<Vec<Term>>, StoreError> {
         let person = match self.reader {
-            Reader::Everything => return Ok(None),
-            Reader::Asker { agent, .. } => return Ok(Some(vec![Term::agent(agent)])),
-            Reader::Person(person) => person,
+            Viewer::Everything => return Ok(None),
+            Viewer::Asker { agent, .. } => return Ok(Some(vec![Term::agent(agent)])),
+            Viewer::Person(person) => person,
         };
         let agents = index::agents(&self.view.tables)?.filter(|agent| self.agent(agent)).map(|it| Term::agent(&it));
         let groups = self.policy.iter().flat_map(|policy| policy.provider_groups_of(person)).map(|it| Term::voter(it));
@@ -138,7 +138,7 @@ impl<'a> Visibility<'a> {
     }
 
     fn takes_part_in_id(&self, id: Option<RequestId>) -> Result<bool, StoreError> {
-        let (Reader::Person(_), Some(id)) = (self.reader, id) else { return Ok(false) };
+        let (Viewer::Person(_), Some(id)) = (self.reader, id) else { return Ok(false) };
         Ok(tables::REQUESTS.get_if_whole(&self.view.tables, id.number)?.is_some_and(|it| self.takes_part_in(&it)))
     }
 }

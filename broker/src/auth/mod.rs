@@ -15,9 +15,9 @@ use countersign_proto::Word;
 use countersign_proto::v1::{Reason, Role, TokenState};
 
 use self::issuers::{Issuer, Workload, is_jwt};
-use self::usage::Usage;
+use self::usage::LastUses;
 use crate::keys::{Sha256, token_hash};
-use crate::ledger::{Caller, Origin, SignIn, SlotName, Token, Vouched, tables};
+use crate::ledger::{Caller, IssuerClaims, Origin, SignIn, SlotName, Token, tables};
 use crate::log::{Log, View};
 use crate::rpc::{ApiError, Reply, Rpc};
 
@@ -99,12 +99,12 @@ impl Call {
 pub struct Authenticator {
     log: Log,
     issuers: Vec<Arc<Issuer>>,
-    usage: Usage,
+    usage: LastUses,
 }
 
 impl Authenticator {
     pub fn new(log: Log, issuers: Vec<Arc<Issuer>>) -> Self {
-        Self { log, issuers, usage: Usage::default() }
+        Self { log, issuers, usage: LastUses::default() }
     }
 
     pub async fn authenticate(&self, headers: &HeaderMap, rpc: &'static Rpc) -> Reply<Call> {
@@ -128,7 +128,7 @@ impl Authenticator {
         if is_jwt(secret) {
             let workload = issuers::verify(&self.issuers, secret, view.clock().wall())?;
             let (name, under) = (workload.agent(view.policy()?)?.into(), view.head.policy_generation);
-            let vouched = Some(Vouched { account: workload.subject().into(), expires: workload.expires, under });
+            let vouched = Some(IssuerClaims { account: workload.subject().into(), expires: workload.expires, under });
             let call = Call::new(rpc, Caller { token: hash, name, role: Role::Agent, vouched });
             return Ok(Call { site: workload.site.clone(), workload: Some(workload.into()), ..call });
         }

@@ -12,9 +12,9 @@ const EXPIRY_NOTICE: Millis = Millis(14 * Millis::DAY.0);
 
 /// When a note was last sent, for the tokens whose note may still be on its way.
 #[derive(Default)]
-pub struct Usage(Mutex<HashMap<[u8; 32], LogTime>>);
+pub struct LastUses(Mutex<HashMap<[u8; 32], LogTime>>);
 
-impl Usage {
+impl LastUses {
     pub fn note(&self, log: &Log, view: &View, call: &Call, token: &Token) {
         let now = view.head.clock.now;
         if token.run.is_some() || token.last_used.is_some_and(|last| now < last + NOTE_EVERY) {

@@ -25,12 +25,12 @@ pub struct Caller {
     pub name: String,
     pub role: Role,
     /// Set if `token` is not a stored one.
-    pub vouched: Option<Vouched>,
+    pub vouched: Option<IssuerClaims>,
 }
 
 /// What a broker found of a token from a trusted issuer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Vouched {
+pub struct IssuerClaims {
     pub account: String,
     pub expires: WallTime,
     /// The generation of the policy that made the account this agent.

@@ -17,7 +17,7 @@ pub struct StoredEvent {
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
     pub time: LogTime,
-    pub(super) takes_along: Option<Companion>,
+    pub(super) takes_along: Option<Attachment>,
     /// Who was charged for it, and how many bytes.
     #[serde(default)]
     pub(super) charge: (String, i64),
@@ -25,7 +25,7 @@ pub struct StoredEvent {
 
 /// What is erased when an event passes retention.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Companion {
+pub(super) enum Attachment {
     Request(u64),
     Card,
     Slot(SlotName),
@@ -121,7 +121,7 @@ impl Ledger<'_, '_> {
         self.append(Event { actor: self.actor(), ..event }, None)
     }
 
-    pub(super) fn append(&mut self, mut event: Event, takes_along: Option<Companion>) -> Result<(), StoreError> {
+    pub(super) fn append(&mut self, mut event: Event, takes_along: Option<Attachment>) -> Result<(), StoreError> {
         self.head.sequence += 1;
         event.cursor = Some(self.head.cursor());
         event.time = Some(self.wall().into());

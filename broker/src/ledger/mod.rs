@@ -21,7 +21,7 @@ use countersign_proto::v1::{Event, EventKind, Role};
 
 pub use self::access::*;
 pub use self::clock::{Clock, Jump, Reading};
-pub use self::command::{Caller, Command, Op, Operation, Origin, Output, Vouched};
+pub use self::command::{Caller, Command, IssuerClaims, Op, Operation, Origin, Output};
 pub use self::control::{Barrier, BeginEpoch, Head, RaiseVersion, RegisterKey};
 pub use self::deliveries::*;
 pub use self::events::StoredEvent;

@@ -1,6 +1,6 @@
 //! Erases the oldest events, with what each takes along. A damaged record is erased like any other.
 
-use super::events::Companion;
+use super::events::Attachment;
 use super::{Clock, Head, Ledger, LogTime, SlotName, StoredEvent, Tick, tables};
 use crate::keys::Sha256;
 use crate::store::{Order, Read, StoreError};
@@ -33,9 +33,9 @@ impl Ledger<'_, '_> {
         self.charge(&payer, -cost)?;
         match takes_along {
             None => Ok(()),
-            Some(Companion::Card) => tables::CARDS.remove(self.tables, sequence),
-            Some(Companion::Slot(name)) => self.erase_slot(&name, time),
-            Some(Companion::Request(number)) => self.erase_request(number),
+            Some(Attachment::Card) => tables::CARDS.remove(self.tables, sequence),
+            Some(Attachment::Slot(name)) => self.erase_slot(&name, time),
+            Some(Attachment::Request(number)) => self.erase_request(number),
         }
     }
 

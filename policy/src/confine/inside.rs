@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::Confinement;
 use super::lists::{LISTS, operands};
 use crate::budget::Budget;
-use crate::effect::{Access, Behaviour, Kind, Manner, Run, Target};
+use crate::effect::{Access, Behaviour, Details, Kind, Run, Target};
 use crate::evaluate::Evaluator;
-use crate::judge::{Finding, Scene};
+use crate::judge::{Finding, Inputs};
 use crate::observation::FileKind;
 use crate::path::Path;
 use crate::preset::{self, DEFAULT_RULES};
@@ -39,12 +39,12 @@ pub(super) struct Plan {
 
 /// `None` if the command needs the outside or a person, or has no need of a sandbox.
 pub(super) fn plan(
-    scene: &Scene,
+    inputs: &Inputs,
     evaluator: &mut Evaluator,
     findings: &[Finding],
     budget: &mut Budget,
 ) -> Option<Plan> {
-    let is_built_in = |name: &str| DEFAULT_RULES.named(name).is_some() && scene.policy.rule_named(name).is_none();
+    let is_built_in = |name: &str| DEFAULT_RULES.named(name).is_some() && inputs.policy.rule_named(name).is_none();
     let is_doubt = evaluator.interner.lists_where(|reason| match reason.source {
         Source::Nothing | Source::Remark => true,
         // The sandbox guards what the built-in rules do.
@@ -52,11 +52,11 @@ pub(super) fn plan(
         Source::Rule => reason.uncertain && is_built_in(&reason.name),
         Source::Floor | Source::Budget => false,
     });
-    let mut planner = Planner { scene, evaluator, budget, plan: Plan::default() };
-    planner.workspace(&scene.origin.project);
-    planner.folder(&scene.origin.cwd)?;
+    let mut planner = Planner { inputs, evaluator, budget, plan: Plan::default() };
+    planner.workspace(&inputs.origin.project);
+    planner.folder(&inputs.origin.cwd)?;
     for Finding { effect, verdict, reasons } in findings {
-        let role = planner.role(&effect.kind, &effect.manner)?;
+        let role = planner.role(&effect.kind, &effect.details)?;
         let is_settled = role != Role::Neutral && *verdict == Verdict::Ask && is_doubt.get(*reasons) == Some(&true);
         (*verdict == Verdict::Allow || is_settled).then_some(())?;
         planner.plan.roles.push(role);
@@ -75,17 +75,17 @@ fn is_code(kind: &Kind) -> bool {
 }
 
 struct Planner<'p, 'a> {
-    scene: &'p Scene<'p>,
+    inputs: &'p Inputs<'p>,
     evaluator: &'p mut Evaluator<'a>,
     budget: &'p mut Budget,
     plan: Plan,
 }
 
 impl Planner<'_, '_> {
-    fn role(&mut self, kind: &Kind, manner: &Manner) -> Option<Role> {
+    fn role(&mut self, kind: &Kind, details: &Details) -> Option<Role> {
         match kind {
             Kind::Run(run) => self.run(run),
-            Kind::File(access, path) => self.file(*access, path, manner),
+            Kind::File(access, path) => self.file(*access, path, details),
             Kind::Send(Target::Web { url, .. }) => {
                 ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str()?).then_some(Role::Local)
             }
@@ -115,14 +115,14 @@ impl Planner<'_, '_> {
             let is_scratch = run
                 .directories
                 .iter()
-                .all(|directory| self.scene.workspace.root_of(directory).is_none() && self.temporary(directory));
+                .all(|directory| self.inputs.workspace.root_of(directory).is_none() && self.temporary(directory));
             return (!reaches_remote && (is_understood || is_scratch || LISTS.is_git_read(run)))
                 .then_some(Role::Contained);
         }
         Some(if is_understood && !LISTS.is_steered(run) { Role::Neutral } else { Role::Contained })
     }
 
-    fn file(&mut self, access: Access, path: &Path, manner: &Manner) -> Option<Role> {
+    fn file(&mut self, access: Access, path: &Path, details: &Details) -> Option<Role> {
         let is_removal = matches!(access, Access::Remove | Access::Move);
         if path.unknown || matches!(access, Access::Mention | Access::Climb | Access::Branch) {
             let _lent_if_it_can_be = self.workspace(path) || self.temporary(path);
@@ -144,7 +144,7 @@ impl Planner<'_, '_> {
             let limits = self.evaluator.coding_rules(&Kind::File(access, path.clone()), self.budget).ok()?;
             limits.iter().all(|found| found.fit != Fit::Yes).then_some(())?;
         }
-        let is_unsure = !path.is_certain() && !is_removal && manner.search.is_none() && access != Access::List;
+        let is_unsure = !path.is_certain() && !is_removal && details.search.is_none() && access != Access::List;
         Some(if is_unsure && access.changes() { Role::Contained } else { Role::Neutral })
     }
 
@@ -155,7 +155,7 @@ impl Planner<'_, '_> {
 
     /// Whether `path` is in a workspace, which then is one of the sandbox's.
     fn workspace(&mut self, path: &Path) -> bool {
-        let Scene { workspace, disk, origin, .. } = self.scene;
+        let Inputs { workspace, disk, origin, .. } = self.inputs;
         let Some(root) = workspace.root_of(path) else { return false };
         let checkout = |path: &Path| {
             let found = disk.at(&path.split_at_hole().0).filter(|found| !found.repository.is_empty())?;
@@ -182,13 +182,13 @@ impl Planner<'_, '_> {
 
     /// Whether `path` is the agent's own in `/tmp`, which then is lent to the sandbox.
     fn temporary(&mut self, path: &Path) -> bool {
-        let (names, scene) = (path.stem(), self.scene);
+        let (names, inputs) = (path.stem(), self.inputs);
         let entry = Path { names: names.iter().take(2).cloned().collect(), ..Path::default() };
         if path.unknown || names.first().is_none_or(|top| top != "tmp") {
             return false;
         } else if names.len() == 1 {
             return path.is_certain();
-        } else if !scene.workspace.is_scratch(&entry.join("x"), &Manner::default()) && scene.disk.is_visible() {
+        } else if !inputs.workspace.is_scratch(&entry.join("x"), &Details::default()) && inputs.disk.is_visible() {
             return false;
         }
         // Claude Code's folder also holds its own files, and those of other conversations.
@@ -196,17 +196,17 @@ impl Planner<'_, '_> {
             let own = names.iter().position(|name| name == "scratchpad").and_then(|at| names.get(..=at));
             let own = own.map(|names| Path { names: names.to_vec(), ..Path::default() });
             let own = own.filter(|own| {
-                scene.disk.at(own).is_some_and(|found| found.kind == FileKind::Folder && found.real.is_empty())
+                inputs.disk.at(own).is_some_and(|found| found.kind == FileKind::Folder && found.real.is_empty())
             });
             self.plan.workspaces.extend(own.as_ref().map(Path::text));
             return own.is_some();
         }
-        self.plan.temporary.extend(entry.names.last().filter(|_| scene.disk.is_visible()).cloned());
+        self.plan.temporary.extend(entry.names.last().filter(|_| inputs.disk.is_visible()).cloned());
         true
     }
 
     fn is_visible(&mut self, path: &Path) -> bool {
-        let (root, home) = (Path::default(), &self.scene.origin.home);
+        let (root, home) = (Path::default(), &self.inputs.origin.home);
         let system = LISTS.system.split_whitespace().chain(["/proc/self", "/proc/cpuinfo", "/proc/meminfo"]);
         let own = LISTS.toolchains.split_whitespace().map(|name| home.join(name));
         let readable = self.plan.readable.iter().map(String::as_str);
@@ -217,19 +217,21 @@ impl Planner<'_, '_> {
 }
 
 impl Plan {
-    pub fn apply(self, scene: &Scene, evaluator: &mut Evaluator, findings: &mut [Finding]) -> Confinement {
+    pub fn apply(self, inputs: &Inputs, evaluator: &mut Evaluator, findings: &mut [Finding]) -> Confinement {
         let reasons =
             evaluator.interner.single(Verdict::Allow, Reason::built_in(Source::Preset, preset::CONFINED, None));
         for (finding, _) in findings.iter_mut().zip(&self.roles).filter(|(_, role)| **role != Role::Neutral) {
             (finding.verdict, finding.reasons) = (Verdict::Allow, reasons);
         }
-        let usual_home = scene.origin.home.join(".local/share/countersign");
+        let usual_home = inputs.origin.home.join(".local/share/countersign");
         Confinement {
             workspaces: Vec::from_iter(self.workspaces),
             readable: Vec::from_iter(self.readable),
             temporary: Vec::from_iter(self.temporary),
-            hidden: Vec::from_iter(Some(&scene.origin.broker_home).filter(|home| **home != usual_home).map(Path::text)),
-            rules: path_rules(scene, evaluator),
+            hidden: Vec::from_iter(
+                Some(&inputs.origin.broker_home).filter(|home| **home != usual_home).map(Path::text),
+            ),
+            rules: path_rules(inputs, evaluator),
             commands: Vec::from_iter(BTreeSet::from_iter(findings.iter().filter_map(command_line))),
         }
     }
@@ -246,12 +248,12 @@ fn command_line(finding: &Finding) -> Option<String> {
 }
 
 /// What the operator's policy changes about the paths that are guarded, as a policy of its own.
-fn path_rules(scene: &Scene, evaluator: &mut Evaluator) -> String {
-    let disabled = preset::built_in_rules().filter(|rule| !scene.is_enabled(rule)).map(|rule| rule.name.as_str());
+fn path_rules(inputs: &Inputs, evaluator: &mut Evaluator) -> String {
+    let disabled = preset::built_in_rules().filter(|rule| !inputs.is_enabled(rule)).map(|rule| rule.name.as_str());
     let disabled = Some(Vec::from_iter(disabled)).filter(|names| !names.is_empty());
     let mut text = disabled.map(|names| format!("disable = {}\n", toml::Value::from(names))).unwrap_or_default();
     let mut written = BTreeSet::new();
-    for (position, Rule { patterns, except, verdict, .. }) in scene.policy.rules.rules.iter().enumerate() {
+    for (position, Rule { patterns, except, verdict, .. }) in inputs.policy.rules.rules.iter().enumerate() {
         let [mut reads, mut writes] = [Vec::new(), Vec::new()];
         for pattern in patterns.iter().filter(|_| *verdict != Verdict::Allow) {
             match pattern {

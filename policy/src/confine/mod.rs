@@ -12,7 +12,7 @@ use crate::budget::Budget;
 use crate::disk::Question;
 use crate::evaluate::Evaluator;
 use crate::file::{Mode, Preset};
-use crate::judge::{Finding, Scene};
+use crate::judge::{Finding, Inputs};
 use crate::tools;
 
 /// What the asker can do with a sandbox.
@@ -37,30 +37,31 @@ pub struct Confinement {
 }
 
 /// Whether the preset applies to this action.
-pub(crate) fn applies(scene: &Scene) -> bool {
-    scene.layers.get(|settings| settings.preset) == Some(Preset::Confined)
-        && scene.action.place().sandbox != Sandbox::Unavailable
+pub(crate) fn applies(inputs: &Inputs) -> bool {
+    inputs.layers.get(|settings| settings.preset) == Some(Preset::Confined)
+        && inputs.action.place().sandbox != Sandbox::Unavailable
 }
 
 /// Allows the findings that a sandbox settles. If the action must run outside, it holds those that would run the
 /// project's code there, since a confined command may have written that code.
 pub(crate) fn settle(
-    scene: &Scene,
+    inputs: &Inputs,
     evaluator: &mut Evaluator,
     findings: &mut [Finding],
     budget: &mut Budget,
 ) -> Option<Confinement> {
-    let action = scene.action;
+    let action = inputs.action;
     let may_confine =
         action.place().sandbox == Sandbox::Available && action.tool() == "shell" && tools::has_only_remarks(action);
     // Observing confines nothing, so it needs no sandbox to say what it would have done.
-    let is_observing = scene.layers.get(|settings| settings.mode) == Some(Mode::Observe);
-    let works =
-        || is_observing || scene.disk.ask(&scene.origin.project, Question::Sandbox).is_none_or(|found| !found.gave_up);
-    match may_confine.then(|| inside::plan(scene, evaluator, findings, budget)).flatten().filter(|_| works()) {
-        Some(plan) => Some(plan.apply(scene, evaluator, findings)),
+    let is_observing = inputs.layers.get(|settings| settings.mode) == Some(Mode::Observe);
+    let works = || {
+        is_observing || inputs.disk.ask(&inputs.origin.project, Question::Sandbox).is_none_or(|found| !found.gave_up)
+    };
+    match may_confine.then(|| inside::plan(inputs, evaluator, findings, budget)).flatten().filter(|_| works()) {
+        Some(plan) => Some(plan.apply(inputs, evaluator, findings)),
         None => {
-            outside::hold_project_code(scene, evaluator, findings);
+            outside::hold_project_code(inputs, evaluator, findings);
             None
         }
     }

@@ -4,7 +4,7 @@ use super::lists::{LISTS, operands};
 use crate::disk::Question;
 use crate::effect::{Behaviour, Kind, Run};
 use crate::evaluate::Evaluator;
-use crate::judge::{Finding, Scene};
+use crate::judge::{Finding, Inputs};
 use crate::path::Path;
 use crate::reason::{Reason, Source};
 use crate::similar::is_interpreter;
@@ -19,7 +19,7 @@ const OWN_HOOKS: [(&str, &str); 3] = [
     ("commit", "pre-commit prepare-commit-msg commit-msg post-commit post-rewrite"),
 ];
 
-pub(super) fn hold_project_code(scene: &Scene, evaluator: &mut Evaluator, findings: &mut [Finding]) {
+pub(super) fn hold_project_code(inputs: &Inputs, evaluator: &mut Evaluator, findings: &mut [Finding]) {
     // A rule that allows `make` was not written for a Makefile that ran confined. Only a grant lets that out.
     let is_allowance = evaluator.interner.lists_where(|reason| matches!(reason.source, Source::Preset | Source::Rule));
     for finding in
@@ -28,11 +28,11 @@ pub(super) fn hold_project_code(scene: &Scene, evaluator: &mut Evaluator, findin
         let Kind::Run(run) = &finding.effect.kind else { continue };
         let develops = matches!(run.behaviour, Behaviour::Develops(_));
         let is_writable =
-            |file: &Path| scene.workspace.root_of(file).is_some() || workspace::temporary_entry(file).is_some();
+            |file: &Path| inputs.workspace.root_of(file).is_some() || workspace::temporary_entry(file).is_some();
         let is_own_program = run.location.as_ref().is_some_and(is_writable);
         let why = match run.name() {
-            "git" => run.directories.iter().find_map(|directory| git(scene, run, directory)),
-            "gh" if develops => run.directories.iter().find_map(|directory| git(scene, run, directory)),
+            "git" => run.directories.iter().find_map(|directory| git(inputs, run, directory)),
+            "gh" if develops => run.directories.iter().find_map(|directory| git(inputs, run, directory)),
             name => (develops
                 || LISTS.is_steered(run)
                 || is_own_program
@@ -47,13 +47,13 @@ pub(super) fn hold_project_code(scene: &Scene, evaluator: &mut Evaluator, findin
 }
 
 /// Why git might run planted code in `place`.
-fn git(scene: &Scene, run: &Run, directory: &Path) -> Option<&'static str> {
+fn git(inputs: &Inputs, run: &Run, directory: &Path) -> Option<&'static str> {
     const FOREIGN: &str = "it would follow the settings of a repository that a confined command could have made";
-    let root = scene.workspace.root_of(directory);
+    let root = inputs.workspace.root_of(directory);
     if root.is_none() && !directory.unknown && workspace::temporary_entry(directory).is_none() {
         return None;
     }
-    let Some(found) = scene.disk.ask(directory, Question::Hooks).filter(|found| !found.gave_up) else {
+    let Some(found) = inputs.disk.ask(directory, Question::Hooks).filter(|found| !found.gave_up) else {
         return Some("its repository could not be looked at, and its hooks would run outside the sandbox");
     };
     let repository = Path::default().join(&found.repository);

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Disk, Question, Sought, wildcard};
-use crate::effect::{Access, Effect, Kind, Manner};
+use crate::effect::{Access, Details, Effect, Kind};
 use crate::glob;
 use crate::observation::{FileKind, Found};
 use crate::path::{Origin, Path};
@@ -39,15 +39,15 @@ pub(crate) fn follow(effects: &mut Vec<Effect>, disk: &Disk, origin: &Origin, so
     let mut at = 0;
     while let Some(effect) = effects.get_mut(at).filter(|_| disk.is_visible()) {
         let mut follower = Follower { disk, origin, sought, found: Vec::new() };
-        if !effect.manner.is_guess {
+        if !effect.details.is_guess {
             follower.effect(effect);
         }
         let (span, cause) = (effect.span.clone(), effect.cause);
-        effects.extend(follower.found.into_iter().map(|(kind, manner)| Effect {
+        effects.extend(follower.found.into_iter().map(|(kind, details)| Effect {
             kind,
             span: span.clone(),
             cause,
-            manner,
+            details,
         }));
         at += 1;
     }
@@ -57,11 +57,11 @@ struct Follower<'f> {
     disk: &'f Disk<'f>,
     origin: &'f Origin,
     sought: &'f Sought,
-    found: Vec<(Kind, Manner)>,
+    found: Vec<(Kind, Details)>,
 }
 
 impl Follower<'_> {
-    fn effect(&mut self, Effect { kind, manner, .. }: &mut Effect) {
+    fn effect(&mut self, Effect { kind, details, .. }: &mut Effect) {
         match kind {
             Kind::Run(run) if run.name() == "git" => {
                 for directory in
@@ -76,40 +76,40 @@ impl Follower<'_> {
                 self.opaque("names a path with `..` after a symbolic link");
             }
             Kind::File(Access::Mention | Access::List | Access::Climb | Access::Branch, _) => {}
-            Kind::File(access, path) => self.file(*access, path, manner),
+            Kind::File(access, path) => self.file(*access, path, details),
             _ => {}
         }
     }
 
     fn opaque(&mut self, what: &'static str) {
-        self.found.push((Kind::Opaque(what), Manner::default()));
+        self.found.push((Kind::Opaque(what), Details::default()));
     }
 
-    fn file(&mut self, access: Access, path: &Path, manner: &mut Manner) {
-        if manner.is_git_settings && !manner.is_resolved {
+    fn file(&mut self, access: Access, path: &Path, details: &mut Details) {
+        if details.is_git_settings && !details.is_resolved {
             let repository = self.disk.at(path).map(|found| &found.repository).filter(|folder| !folder.is_empty());
             let settings = repository.map(|folder| Kind::File(access, Path::default().join(folder).join("config")));
             return self.found.extend(
-                settings.map(|kind| (kind, Manner { is_resolved: true, is_git_settings: true, ..Manner::default() })),
+                settings.map(|kind| (kind, Details { is_resolved: true, is_git_settings: true, ..Details::default() })),
             );
         }
         let (folder, rest) = path.split_at_hole();
         if access == Access::Read && rest.is_empty() && may_hold_secret(&folder, self.origin) {
-            manner.holds_secret = self.has_secret(&folder) == Some(true);
+            details.holds_secret = self.has_secret(&folder) == Some(true);
         }
-        let real = if manner.is_resolved { None } else { self.disk.resolve(path) };
-        if !manner.is_resolved && self.disk.at(&folder).is_some_and(|found| found.gave_up) {
+        let real = if details.is_resolved { None } else { self.disk.resolve(path) };
+        if !details.is_resolved && self.disk.at(&folder).is_some_and(|found| found.gave_up) {
             self.opaque(GAVE_UP);
         }
         let is_wildcard = !rest.is_empty() && matches!(access, Access::Read | Access::Write);
-        let is_search = access == Access::Read && path.tree_from.is_some() && manner.search.is_some();
-        if !manner.is_searched
+        let is_search = access == Access::Read && path.tree_from.is_some() && details.search.is_some();
+        if !details.is_searched
             && (is_wildcard || is_search)
             && self.disk.at(&folder).is_some_and(|found| found.kind == FileKind::Folder)
         {
-            self.search(access, real.as_ref().unwrap_or(path), manner);
+            self.search(access, real.as_ref().unwrap_or(path), details);
         }
-        let twin = Manner { is_resolved: true, is_indirect: true, is_searched: true, ..manner.clone() };
+        let twin = Details { is_resolved: true, is_indirect: true, is_searched: true, ..details.clone() };
         self.found.extend(real.map(|real| (Kind::File(access, real), twin)));
     }
 
@@ -117,12 +117,12 @@ impl Follower<'_> {
         self.disk.ask(path, Question::Content).map(|found| found.has_secret || found.gave_up)
     }
 
-    fn search(&mut self, access: Access, path: &Path, manner: &mut Manner) {
+    fn search(&mut self, access: Access, path: &Path, details: &mut Details) {
         let (folder, rest) = path.split_at_hole();
-        let mut search = manner.search.as_deref().filter(|_| rest.is_empty()).cloned().unwrap_or_default();
+        let mut search = details.search.as_deref().filter(|_| rest.is_empty()).cloned().unwrap_or_default();
         // Up to here the names are a shell's wildcards, and from here on a whole tree is read.
         let wild = path.stem().len() - folder.names.len();
-        let opens_tree = path.tree_from.is_some() && manner.search.is_some();
+        let opens_tree = path.tree_from.is_some() && details.search.is_some();
         if let Some(last) = rest.last() {
             search.follows_links = true;
             search.depth = if opens_tree { 0 } else { wild.max(1) as u32 };
@@ -144,7 +144,7 @@ impl Follower<'_> {
             && search.only.is_empty()
             && !search.skip_folders.iter().any(|name| name == ".git");
         if enters_git && self.disk.at(&folder).is_some_and(|found| found.worktree == folder.text()) {
-            let direct = Manner { is_resolved: true, is_searched: true, ..Manner::default() };
+            let direct = Details { is_resolved: true, is_searched: true, ..Details::default() };
             let settings = folder.join(".git/config");
             self.found
                 .extend((self.has_secret(&settings) == Some(true)).then_some((Kind::File(access, settings), direct)));
@@ -153,7 +153,7 @@ impl Follower<'_> {
         if seen.gave_up {
             return self.opaque(GAVE_UP);
         }
-        manner.is_listed = access == Access::Read && rest.is_empty() && self.sought.is_complete;
+        details.is_listed = access == Access::Read && rest.is_empty() && self.sought.is_complete;
         let fits = |found: &&Found| {
             let fits = |(name, wanted): (&str, &String)| {
                 !(name.starts_with('.') && wanted.starts_with(glob::is_hole))
@@ -165,21 +165,21 @@ impl Follower<'_> {
             if may_be_flag && found.path.starts_with('-') {
                 self.opaque("has a wildcard that matches a file which is named like a flag");
             }
-            self.met(access, &folder.join(&found.path), found, path, manner);
+            self.met(access, &folder.join(&found.path), found, path, details);
         }
     }
 
     /// `met` is a file or a link that the search of `searched` comes upon.
-    fn met(&mut self, access: Access, met: &Path, found: &Found, searched: &Path, manner: &Manner) {
-        let direct = Manner { is_resolved: true, is_indirect: true, is_searched: true, ..Manner::default() };
+    fn met(&mut self, access: Access, met: &Path, found: &Found, searched: &Path, details: &Details) {
+        let direct = Details { is_resolved: true, is_indirect: true, is_searched: true, ..Details::default() };
         let real = Some(Path::default().join(&found.real)).filter(|_| !found.real.is_empty());
         if let Some(real) = real.clone().filter(|_| found.is_folder) {
             // The rest of the wildcards, or the tree, goes on behind the link.
             let passed = met.names.len().min(searched.stem().len());
             let names = [&real.names, searched.names.get(passed..).unwrap_or_default()].concat();
             let tree_from = searched.tree_from.map(|depth| depth - passed + real.names.len());
-            let (search, hops) = (manner.search.clone(), manner.hops + 1);
-            let behind = Manner { search, hops, is_indirect: true, ..Manner::default() };
+            let (search, hops) = (details.search.clone(), details.hops + 1);
+            let behind = Details { search, hops, is_indirect: true, ..Details::default() };
             return match hops > HOPS_MAX {
                 true => self.opaque(GAVE_UP),
                 false => self.found.push((Kind::File(access, Path { names, tree_from, ..real }), behind)),
@@ -191,7 +191,7 @@ impl Follower<'_> {
                 && self.has_secret(met) == Some(false)
         };
         let is_false_positive = real.is_none() && (is_sample || is_plain());
-        self.found.push((Kind::File(access, met.clone()), Manner { is_false_positive, ..direct.clone() }));
+        self.found.push((Kind::File(access, met.clone()), Details { is_false_positive, ..direct.clone() }));
         self.found.extend(real.map(|real| (Kind::File(access, real), direct)));
     }
 }

@@ -22,14 +22,14 @@ pub(super) struct ParsedArgs<'a> {
     pub has_needed: bool,
 }
 
-pub(super) struct Usage<'a> {
+pub(super) struct MatchedForm<'a> {
     pub form: Option<&'a Form>,
     pub parsed: ParsedArgs<'a>,
     pub first_operand: FirstOperand,
 }
 
 /// Finds the subcommand, then the first of its forms that the arguments fit.
-pub(super) fn read<'a>(mut program: &'a Program, arguments: &'a [String]) -> Usage<'a> {
+pub(super) fn read<'a>(mut program: &'a Program, arguments: &'a [String]) -> MatchedForm<'a> {
     let mut first_operand = FirstOperand::Ordinary;
     let (mut globals, mut rest) = (ParsedArgs::default(), arguments);
     while !program.subcommands.is_empty() {
@@ -58,7 +58,7 @@ pub(super) fn read<'a>(mut program: &'a Program, arguments: &'a [String]) -> Usa
         }
     }
     let (form, parsed) = best.map_or((None, globals), |(form, parsed)| (Some(form), parsed));
-    Usage { form, parsed, first_operand }
+    MatchedForm { form, parsed, first_operand }
 }
 
 fn is_flag(word: &str) -> bool {

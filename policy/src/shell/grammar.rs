@@ -66,24 +66,21 @@ pub(super) fn salvage(tokens: &[Token]) -> Command {
 }
 
 /// A shell that lacks `[[`, such as dash, runs what follows each `&&`, `||` or `|` in a test as a command.
-fn commands_in_test(tokens: &[Token]) -> impl Iterator<Item = Command> {
-    let is = |token: &Token, expected| symbol(token) == Some(expected);
+fn may_run_a_command(test: &[Token]) -> bool {
+    let is_plain_word = |token: &Token| matches!(token, Token::Word(_)) && symbol(token).is_none();
+    let text = |token: &Token| if let Token::Word(word) = token { word.plain() } else { None };
     // To such a shell `=~ ^(a|b)` is a syntax error, so it runs nothing of the line.
-    let is_regex = tokens.windows(4).any(|four| {
-        matches!(four, [Token::Word(operator), Token::Word(_), open, next]
-            if operator.plain().as_deref() == Some("=~") && is(open, "(") && !is(next, ")"))
+    let has_regex = test.windows(4).any(|four| {
+        matches!(four, [operator, start, open, next] if text(operator).as_deref() == Some("=~")
+            && is_plain_word(start) && symbol(open) == Some("(") && symbol(next) != Some(")"))
     });
-    let pieces = tokens.split(|token| matches!(token, Token::Operator(..))).skip(1).filter(move |_| !is_regex);
-    pieces.filter_map(move |piece| {
-        let words = piece.iter().skip_while(|token| symbol(token).is_some()).filter_map(|token| match token {
-            Token::Word(word) => Some(word.clone()),
-            _ => None,
-        });
-        let words = Vec::from_iter(words);
-        let is_option = words.first()?.plain().is_some_and(|word| word.starts_with('-') && !word.contains('/'));
-        // As a job, so that it leaves the script's own state as it was.
-        (!is_option).then(|| Command::Background(Box::new(Command::Simple { words, redirects: Vec::new() })))
-    })
+    // No program is named like an option.
+    let is_harmless = |first: &Token| {
+        symbol(first) == Some("]]") || text(first).is_some_and(|word| word.starts_with('-') && !word.contains('/'))
+    };
+    let pieces = test.split(|token| matches!(token, Token::Operator(..))).skip(1);
+    let mut first_words = pieces.filter_map(|piece| piece.iter().find(|token| symbol(token) != Some("!")));
+    !has_regex && !first_words.all(is_harmless)
 }
 
 struct Parser<'a> {
@@ -302,8 +299,8 @@ impl<'a> Parser<'a> {
                 _ => return Err(NotUnderstood),
             });
         }
-        let commands = commands_in_test(tokens.get(..=words.len()).unwrap_or_default());
-        Ok(collapse(commands.chain([Command::Test(words)]).map(|command| (Connector::Then, command)).collect()))
+        require(!may_run_a_command(tokens.get(..=words.len()).unwrap_or_default()))?;
+        Ok(Command::Test(words))
     }
 
     fn if_clause(&mut self) -> Parsed<Command> {
@@ -490,7 +487,6 @@ mod tests {
             ("case x in (a|if) b;& c) ;;& *) d\nesac", "case(x a if c *, b, d)"),
             ("f()\n{ a; } >g; function h (b)", "[def(f, {a} >g), def(h, sub(b))]"),
             ("[[ ! a && (-f b || ! -d c) ]]", "test(! a && ( -f b || ! -d c ))"),
-            ("[[ a || b c ]]", "[job(b c ]]), test(a || b c)]"),
         ] {
             assert_eq!(tree(text).as_deref(), Some(expected), "{text}");
         }
@@ -502,7 +498,8 @@ mod tests {
             if a; then fi · while a; done · for x in a | b; do c; done · case x in a b) c;; esac · case x in a) b · \
             f() a · f(a) · a=b() { c; } · [[ a";
         let unsupported = "((a)) · select x in a; do b; done · coproc a · for x; do a; done · time · time time a · \
-            a &>f b · (a) |& b · [[ a < b ]] · 'f'() { a; } · for 'x' in a; do b; done · for 1 in a; do b; done";
+            a &>f b · (a) |& b · [[ a < b ]] · [[ a || b ]] · \
+            'f'() { a; } · for 'x' in a; do b; done · for 1 in a; do b; done";
         for text in invalid.split(" · ").chain(unsupported.split(" · ")) {
             assert_eq!(tree(text), None, "{text}");
         }

@@ -26,7 +26,7 @@ use state::{Flow, State, Stream};
 use syntax::Command;
 
 pub(crate) use self::tasks::words_of;
-use crate::effect::{Access, Cause, Effect, Kind, Manner, Replacer};
+use crate::effect::{Access, Cause, Details, Effect, Kind, Replacer};
 use crate::floor;
 use crate::path::{Origin, Path};
 
@@ -58,7 +58,7 @@ pub(crate) fn effects(text: &str, origin: &Origin, bytes_max: usize) -> Vec<Effe
             kind: Kind::Opaque(TOO_INTRICATE),
             span: 0..0,
             cause: None,
-            manner: Manner::default(),
+            details: Details::default(),
         });
     }
     walker.effects
@@ -185,11 +185,11 @@ impl<'a> Walker<'a> {
     }
 
     fn emit(&mut self, kind: Kind) {
-        self.emit_as(kind, Manner::default());
+        self.emit_as(kind, Details::default());
     }
 
-    fn emit_as(&mut self, kind: Kind, manner: Manner) {
-        self.effects.push(Effect { kind, span: self.span.clone(), cause: self.cause, manner });
+    fn emit_as(&mut self, kind: Kind, details: Details) {
+        self.effects.push(Effect { kind, span: self.span.clone(), cause: self.cause, details });
     }
 
     fn opaque(&mut self, what: &'static str) {
@@ -214,7 +214,7 @@ impl<'a> Walker<'a> {
     }
 
     fn touch(&mut self, access: Access, text: &str, tree: bool, state: &State) {
-        self.touch_as(access, text, tree, Manner::default(), state);
+        self.touch_as(access, text, tree, Details::default(), state);
     }
 
     /// A write that leaves nothing of what the file held.
@@ -223,13 +223,13 @@ impl<'a> Walker<'a> {
             Access::Write,
             text,
             tree,
-            Manner { replaces: Some(Replacer::Command), ..Manner::default() },
+            Details { replaces: Some(Replacer::Command), ..Details::default() },
             state,
         );
     }
 
-    fn touch_as(&mut self, access: Access, text: &str, tree: bool, manner: Manner, state: &State) {
-        let manner = Manner { is_indirect: text.split('/').any(|name| name == ".."), ..manner };
+    fn touch_as(&mut self, access: Access, text: &str, tree: bool, details: Details, state: &State) {
+        let details = Details { is_indirect: text.split('/').any(|name| name == ".."), ..details };
         for (index, path) in self.locate(text, state).into_iter().enumerate() {
             let path = if tree { path.tree() } else { path };
             match path.names.iter().map(String::as_str).take(4).collect::<Vec<_>>().as_slice() {
@@ -239,7 +239,7 @@ impl<'a> Walker<'a> {
                 _ if index > 0 && access.changes() && floor::wipes(&path, self.origin) => {
                     self.opaque("could wipe a home if `cd` fails")
                 }
-                _ => self.emit_as(Kind::File(access, path), manner.clone()),
+                _ => self.emit_as(Kind::File(access, path), details.clone()),
             }
         }
     }

@@ -5,7 +5,7 @@ use super::flags::ParsedArgs;
 use super::state::{State, Stream};
 use super::table::{Form, Prints, Role, Searches, Switch};
 use crate::disk::Filter;
-use crate::effect::{Access, Behaviour, Kind, Manner, Target};
+use crate::effect::{Access, Behaviour, Details, Kind, Target};
 use crate::glob::{self, DEEP, NUMBER, SECRET, STAR};
 use crate::observation::Search;
 use crate::{mask, patch};
@@ -16,15 +16,16 @@ const TEMPORARY: &str = "/tmp/tmp.XXXXXXXXXX";
 impl Walker<'_> {
     pub(super) fn operands(&mut self, form: &Form, parsed: &ParsedArgs, state: &State, input: &Stream) -> Stream {
         let mut files = Vec::new();
-        let read = Manner { search: Some(search(form, parsed).into()), ..Manner::default() };
+        let read = Details { search: Some(search(form, parsed).into()), ..Details::default() };
         // Of git's commands only `grep` prints from files that were not changed, and `diff` with a path outside.
         let is_outside = |(_, path): &(&Role, &str)| path.starts_with('/') || path.starts_with("../");
         let compares_files =
             parsed.has(Switch::Tree) || (parsed.operands.len() == 2 && parsed.operands.iter().any(is_outside));
-        let revision = if form.searches == Searches::All && !compares_files { Manner::default() } else { read.clone() };
-        let manner = |role: &Role| if *role == Role::Revision { revision.clone() } else { read.clone() };
+        let revision =
+            if form.searches == Searches::All && !compares_files { Details::default() } else { read.clone() };
+        let details = |role: &Role| if *role == Role::Revision { revision.clone() } else { read.clone() };
         for (role, value) in &parsed.values {
-            self.argument(role, value, parsed, false, manner(role), state);
+            self.argument(role, value, parsed, false, details(role), state);
         }
         for (role, value) in &parsed.operands {
             let is_file = matches!(role, Role::Read | Role::Tree | Role::List) && *value != "-";
@@ -38,7 +39,7 @@ impl Walker<'_> {
                 continue;
             }
             files.extend(is_file.then_some(*value));
-            self.argument(role, value, parsed, parsed.has(Switch::Tree), manner(role), state);
+            self.argument(role, value, parsed, parsed.has(Switch::Tree), details(role), state);
             if is_file && parsed.has(Switch::Write) {
                 self.touch(Access::Write, value, false, state);
             }
@@ -51,7 +52,7 @@ impl Walker<'_> {
         }
         self.transfer(parsed, state);
         if form.prints == Prints::Settings {
-            self.touch_as(Access::Read, ".", false, Manner { is_git_settings: true, ..Manner::default() }, state);
+            self.touch_as(Access::Read, ".", false, Details { is_git_settings: true, ..Details::default() }, state);
         }
         if parsed.doubt.is_some() || parsed.has(Switch::Alters) {
             return Stream::Unknown;
@@ -64,7 +65,7 @@ impl Walker<'_> {
         prints(form, parsed, &files, state, input)
     }
 
-    fn argument(&mut self, role: &Role, value: &str, parsed: &ParsedArgs, tree: bool, read: Manner, state: &State) {
+    fn argument(&mut self, role: &Role, value: &str, parsed: &ParsedArgs, tree: bool, read: Details, state: &State) {
         match role {
             Role::Read | Role::Tree | Role::Write | Role::Replace if value == "-" => {}
             Role::List => self.touch(Access::List, value, false, state),
@@ -83,7 +84,7 @@ impl Walker<'_> {
                 let (choices, after) = rest.split_once('}').unwrap_or((rest, ""));
                 for choice in choices.split(',').take(64) {
                     // The search itself says which files have such a name.
-                    let named = Manner { is_searched: true, ..Manner::default() };
+                    let named = Details { is_searched: true, ..Details::default() };
                     self.touch_as(
                         Access::Read,
                         &glob::activate(&[before, choice, after].concat()),
@@ -97,7 +98,7 @@ impl Walker<'_> {
                 let path = value.split_once(':').map_or(value, |(_, path)| path);
                 if !path.starts_with(['!', '^', '(']) {
                     let is_searched = read.search.is_none();
-                    self.touch_as(Access::Read, &glob::activate(path), true, Manner { is_searched, ..read }, state);
+                    self.touch_as(Access::Read, &glob::activate(path), true, Details { is_searched, ..read }, state);
                 }
             }
             Role::Block => match value.split_once('=') {
@@ -155,7 +156,7 @@ impl Walker<'_> {
             let search = tree.then(|| {
                 Search { follows_links: true, skip_folders: vec!["node_modules".into()], ..Search::default() }.into()
             });
-            self.touch_as(Access::Read, source, tree, Manner { search, ..Manner::default() }, state);
+            self.touch_as(Access::Read, source, tree, Details { search, ..Details::default() }, state);
             match role {
                 Role::Move => self.touch(Access::Move, source, true, state),
                 // Whoever has the link can write through it, and a symbolic one is read from where it lies.
@@ -196,8 +197,8 @@ impl Walker<'_> {
         };
         let parsed = patch::read(text);
         for change in parsed.changes {
-            let manner = Manner { replaces: change.replaces, ..Manner::default() };
-            self.touch_as(change.access, &change.path, false, manner, state);
+            let details = Details { replaces: change.replaces, ..Details::default() };
+            self.touch_as(change.access, &change.path, false, details, state);
         }
         match parsed.doubt.is_some() || glob::has_hole(text) {
             true => Behaviour::Unknown("its patch cannot be read".to_owned()),

@@ -9,10 +9,10 @@ use usage::{Usage, is_about_credentials, is_grave};
 pub(crate) use usage::{is_interpreter, runs_anything};
 
 use crate::budget::Budget;
-use crate::effect::{Access, Kind, LOOKUP, Manner, Run, Target};
+use crate::effect::{Access, Details, Kind, LOOKUP, Run, Target};
 use crate::evaluate::Evaluator;
 use crate::json::Json;
-use crate::judge::{Finding, Scene};
+use crate::judge::{Finding, Inputs};
 use crate::path::Path;
 use crate::reason::{Reason, Source};
 use crate::rule::Fit;
@@ -72,7 +72,7 @@ impl Need {
 
 /// Also allows the findings that a rule with `similar = true` covers.
 pub(crate) fn find(
-    scene: &Scene,
+    inputs: &Inputs,
     evaluator: &mut Evaluator,
     findings: &mut [Finding],
     budget: &mut Budget,
@@ -85,7 +85,7 @@ pub(crate) fn find(
     let is_unruled = |reason: &Reason| matches!(reason.source, Source::Nothing | Source::Preset | Source::Remark);
     let unruled = evaluator.interner.lists_where(is_unruled);
     let grantable = evaluator.interner.lists_where(|reason| is_unruled(reason) || reason.offers_similar);
-    let mut finder = Finder { scene, evaluator, budget, scope: GrantScope::of(scene), mentions: 0 };
+    let mut finder = Finder { inputs, evaluator, budget, scope: GrantScope::of(inputs), mentions: 0 };
     let mut needs: Vec<(usize, Option<Need>)> = Vec::new();
     for at in held {
         let finding = findings.get(at)?;
@@ -106,7 +106,7 @@ pub(crate) fn find(
         let reasons = match inherited.filter(|_| need.covered_by.is_empty()) {
             _ if unruled.get(finding.reasons) != Some(&true) => None,
             Some((_, reasons)) => Some(*reasons),
-            None => rules::allowing(scene, finder.evaluator, &need.covered_by),
+            None => rules::allowing(inputs, finder.evaluator, &need.covered_by),
         };
         let Some(reasons) = reasons else { return true };
         (finding.verdict, finding.reasons) = (Verdict::Allow, reasons);
@@ -123,7 +123,7 @@ pub(crate) fn find(
     let needs = needs.into_iter().map(|(at, need)| need.filter(|need| !need.covered_by.is_empty() || !is_orphan(at)));
     let mut needs: Vec<Need> = needs.collect::<Option<_>>()?;
     needs.retain(|need| !need.covered_by.is_empty());
-    finder.scope.similar(scene, needs)
+    finder.scope.similar(inputs, needs)
 }
 
 /// What a grant belongs to: the project's repository, or else the project.
@@ -134,10 +134,10 @@ struct GrantScope {
 }
 
 impl GrantScope {
-    fn of(scene: &Scene) -> GrantScope {
-        let project = &scene.origin.project;
+    fn of(inputs: &Inputs) -> GrantScope {
+        let project = &inputs.origin.project;
         let repository =
-            scene.disk.at(project).map(|found| found.repository.clone()).filter(|folder| !folder.is_empty());
+            inputs.disk.at(project).map(|found| found.repository.clone()).filter(|folder| !folder.is_empty());
         let folder = match repository.as_deref().map(|folder| folder.strip_suffix("/.git").unwrap_or(folder)) {
             Some(checkout) => Path::default().join(checkout),
             None => project.clone(),
@@ -146,8 +146,8 @@ impl GrantScope {
     }
 
     /// The names of `path` below the checkout that holds it, if that is one of this repository.
-    fn below(&self, scene: &Scene, path: &Path) -> Option<Vec<String>> {
-        let found = scene.disk.at(&path.split_at_hole().0);
+    fn below(&self, inputs: &Inputs, path: &Path) -> Option<Vec<String>> {
+        let found = inputs.disk.at(&path.split_at_hole().0);
         let root = match (found, &self.repository) {
             (Some(found), Some(own)) => {
                 Some(Path::default().join(&found.worktree)).filter(|_| found.repository == *own)?
@@ -155,19 +155,19 @@ impl GrantScope {
             (Some(found), None) if !found.repository.is_empty() => return None,
             _ => self.folder.clone(),
         };
-        let real = scene.disk.resolve(path).unwrap_or_else(|| path.clone());
+        let real = inputs.disk.resolve(path).unwrap_or_else(|| path.clone());
         real.is_within(&root).then(|| real.names.get(root.names.len()..).unwrap_or_default().to_vec())
     }
 
-    fn spell(&self, scene: &Scene, path: &Path) -> String {
-        match self.below(scene, path) {
+    fn spell(&self, inputs: &Inputs, path: &Path) -> String {
+        match self.below(inputs, path) {
             Some(names) => [&[".".to_owned()], names.as_slice()].concat().join("/"),
-            None => scene.origin.abbreviate(&scene.disk.resolve(path).unwrap_or_else(|| path.clone())),
+            None => inputs.origin.abbreviate(&inputs.disk.resolve(path).unwrap_or_else(|| path.clone())),
         }
     }
 
-    fn similar(&self, scene: &Scene, needs: Vec<Need>) -> Option<Similar> {
-        let (place, scope) = (scene.action.place(), self.folder.text());
+    fn similar(&self, inputs: &Inputs, needs: Vec<Need>) -> Option<Similar> {
+        let (place, scope) = (inputs.action.place(), self.folder.text());
         let key = |part: &Part| {
             serde_json::json!(["similar/1", place.site, place.home, scope, part.key, part.text, part.elsewhere])
                 .to_string()
@@ -183,7 +183,7 @@ impl GrantScope {
         let fits = parts.len() <= OFFERED_MAX
             && parts.iter().all(|part| part.text.len() + part.elsewhere.len() <= TEXT_BYTES_MAX);
         let offer =
-            fits.then(|| Offer { keys: Vec::from_iter(keys), parts, scope: scene.origin.abbreviate(&self.folder) });
+            fits.then(|| Offer { keys: Vec::from_iter(keys), parts, scope: inputs.origin.abbreviate(&self.folder) });
         let parts: BTreeSet<Vec<Part>> = needs.into_iter().map(|need| need.covered_by).collect();
         let needs = parts.iter().map(|any| any.iter().map(key).collect()).collect();
         (1..=NEEDS_MAX).contains(&parts.len()).then_some(Similar { needs, offer, parts })
@@ -191,7 +191,7 @@ impl GrantScope {
 }
 
 struct Finder<'f, 'a> {
-    scene: &'f Scene<'f>,
+    inputs: &'f Inputs<'f>,
     evaluator: &'f mut Evaluator<'a>,
     budget: &'f mut Budget,
     scope: GrantScope,
@@ -216,7 +216,7 @@ impl Finder<'_, '_> {
                 }
                 self.run(run)
             }
-            Kind::File(Access::Write, path) => self.write(path, &effect.manner),
+            Kind::File(Access::Write, path) => self.write(path, &effect.details),
             Kind::Send(Target::Web { method, url }) if method != "DELETE" => {
                 let origin =
                     if method == LOOKUP { url.host_str()?.to_owned() } else { url.origin().ascii_serialization() };
@@ -237,15 +237,15 @@ impl Finder<'_, '_> {
         if self.mentions > MENTIONS_MAX || is_prose {
             return is_prose.then_some(());
         }
-        for path in [path].into_iter().chain(&self.scene.disk.resolve(path)) {
+        for path in [path].into_iter().chain(&self.inputs.disk.resolve(path)) {
             let is_restricted = self.evaluator.restricts_reading(path, self.budget).ok()?;
-            (!is_restricted && !crate::disk::may_hold_secret(path, self.scene.origin)).then_some(())?;
+            (!is_restricted && !crate::disk::may_hold_secret(path, self.inputs.origin)).then_some(())?;
         }
         Some(())
     }
 
     fn run(&mut self, run: &Run) -> Option<Need> {
-        let (scene, scope) = (self.scene, &self.scope);
+        let (inputs, scope) = (self.inputs, &self.scope);
         let script = |text: &str| {
             let spellings: BTreeSet<_> = run
                 .directories
@@ -253,7 +253,7 @@ impl Finder<'_, '_> {
                 .map(|directory| directory.join(text))
                 .map(|path| {
                     let is_input = path.names.first().is_some_and(|top| top == "dev" || top == "proc");
-                    (path.is_certain() && !is_input).then(|| scope.spell(scene, &path))
+                    (path.is_certain() && !is_input).then(|| scope.spell(inputs, &path))
                 })
                 .collect();
             spellings.first().filter(|_| spellings.len() == 1)?.clone()
@@ -262,12 +262,12 @@ impl Finder<'_, '_> {
         let mut elsewhere = BTreeSet::new();
         for directory in &run.directories {
             directory.is_certain().then_some(())?;
-            if scope.below(scene, directory).is_none() {
-                let is_scratch = scene.workspace.is_own_folder(directory);
+            if scope.below(inputs, directory).is_none() {
+                let is_scratch = inputs.workspace.is_own_folder(directory);
                 elsewhere.insert(if is_scratch {
                     "a scratch folder".to_owned()
                 } else {
-                    scope.spell(scene, directory)
+                    scope.spell(inputs, directory)
                 });
             }
         }
@@ -277,11 +277,11 @@ impl Finder<'_, '_> {
         Some(Need { covered_by, offered: vec![part(usage.text()), part(usage.careful())] })
     }
 
-    fn write(&mut self, path: &Path, manner: &Manner) -> Option<Need> {
-        let scene = self.scene;
+    fn write(&mut self, path: &Path, details: &Details) -> Option<Need> {
+        let inputs = self.inputs;
         let (certain, _) = path.split_at_hole();
         if path.unknown
-            || scene.workspace.loses(path, manner)
+            || inputs.workspace.loses(path, details)
             || self.evaluator.restricts_reading(path, self.budget).ok()?
         {
             return None;
@@ -289,9 +289,9 @@ impl Finder<'_, '_> {
         let limits = self.evaluator.coding_rules(&Kind::File(Access::Write, path.clone()), self.budget).ok()?;
         let is_protected = limits.iter().any(|found| found.rule.verdict != Verdict::Allow && found.fit != Fit::No);
         // A link is an effect of its own, so each end is spelled as it stands.
-        let spelled = match scene.disk.resolve(path) {
-            Some(_) => scene.origin.abbreviate(&certain),
-            None => self.scope.spell(scene, &certain),
+        let spelled = match inputs.disk.resolve(path) {
+            Some(_) => inputs.origin.abbreviate(&certain),
+            None => self.scope.spell(inputs, &certain),
         };
         let part = |text: String| Part { key: "write", text, elsewhere: String::new() };
         let mut covered_by = Vec::from_iter(path.is_certain().then(|| part(spelled.clone())));
@@ -300,7 +300,7 @@ impl Finder<'_, '_> {
             false => (Some(certain), Some(spelled.as_str())),
         };
         while let Some((up, name)) =
-            folder.zip(text).filter(|(up, _)| !is_protected && workspace::is_project(up, scene.origin))
+            folder.zip(text).filter(|(up, _)| !is_protected && workspace::is_project(up, inputs.origin))
         {
             covered_by.push(part(format!("{name}/")));
             (folder, text) = (up.parent(), name.rsplit_once('/').map(|(parent, _)| parent));
@@ -321,7 +321,7 @@ impl Finder<'_, '_> {
     }
 
     fn call(&mut self) -> Option<Need> {
-        let action = self.scene.action;
+        let action = self.inputs.action;
         let name = action.tool().rsplit('.').next()?;
         let runs_code = |name: &str| {
             let name = name.to_ascii_lowercase();
@@ -344,7 +344,7 @@ impl Finder<'_, '_> {
             action.args.texts().into_iter().filter(|text| text.contains(['/', '.']) && !text.contains(['\n', ' ']))
         {
             if !text.contains("://") || text.starts_with("file:") {
-                self.harmless_to_read(&self.scene.origin.resolve(text))?;
+                self.harmless_to_read(&self.inputs.origin.resolve(text))?;
             }
         }
         (!glob::has_hole(action.tool())).then(|| Need::of("tool", action.tool().to_owned()))

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use super::{Offer, Part, Similar};
 use crate::evaluate::Evaluator;
-use crate::judge::Scene;
+use crate::judge::Inputs;
 use crate::reason::{Reason, Source};
 use crate::rule::Fit;
 use crate::{Shown, Verdict};
 
 /// The list of reasons with the first such rule that names one of `parts`.
-pub(super) fn allowing(scene: &Scene, evaluator: &mut Evaluator, parts: &[Part]) -> Option<usize> {
-    let rules = &scene.policy.rules;
+pub(super) fn allowing(inputs: &Inputs, evaluator: &mut Evaluator, parts: &[Part]) -> Option<usize> {
+    let rules = &inputs.policy.rules;
     let named =
         parts.iter().filter(|part| part.elsewhere.is_empty()).flat_map(|part| rules.covering(part.key, &part.text));
     let position = named.copied().find(|position| evaluator.applies(*position) == Ok(true))?;

@@ -5,7 +5,7 @@ mod folders;
 pub(crate) use folders::{is_agents_temporary, is_build_output, is_project, temporary_entry, without_settings_above};
 
 use crate::disk::{Disk, Question};
-use crate::effect::{Access, Behaviour, Effect, Kind, Manner, Replacer, Run};
+use crate::effect::{Access, Behaviour, Details, Effect, Kind, Replacer, Run};
 use crate::glob;
 use crate::observation::{FileKind, GitState};
 use crate::path::{Origin, Path};
@@ -85,8 +85,8 @@ impl<'a> Workspace<'a> {
     }
 
     /// Whether `path` is the agent's own in the temporary folder: a file right there, or in a folder that it has made.
-    pub fn is_scratch(&self, path: &Path, manner: &Manner) -> bool {
-        let Some(entry) = folders::temporary_entry(path).filter(|_| !manner.is_indirect) else { return false };
+    pub fn is_scratch(&self, path: &Path, details: &Details) -> bool {
+        let Some(entry) = folders::temporary_entry(path).filter(|_| !details.is_indirect) else { return false };
         let origin = self.origin;
         if [&origin.project, &origin.home, &origin.broker_home].iter().any(|kept| kept.is_within(&entry)) {
             return false;
@@ -109,7 +109,7 @@ impl<'a> Workspace<'a> {
     pub fn is_own_folder(&self, folder: &Path) -> bool {
         let is_own =
             |entry: Path| self.written.contains(&entry) || self.disk.at(&entry).is_some_and(|found| found.is_new);
-        self.is_scratch(&folder.clone().tree(), &Manner::default())
+        self.is_scratch(&folder.clone().tree(), &Details::default())
             && folders::temporary_entry(folder).is_some_and(is_own)
     }
 
@@ -129,7 +129,7 @@ impl<'a> Workspace<'a> {
     }
 
     /// With `moves_work`, the effect's program moves something that no build would make again.
-    pub fn allows(&self, kind: &Kind, manner: &Manner, moves_work: bool) -> Result<(), Refusal> {
+    pub fn allows(&self, kind: &Kind, details: &Details, moves_work: bool) -> Result<(), Refusal> {
         let outside = || {
             let is_none =
                 self.stated_root(&self.origin.project).is_none() && self.stated == [self.origin.project.clone()];
@@ -151,7 +151,7 @@ impl<'a> Workspace<'a> {
             _ => return Err(None),
         };
         let is_inside = self.root_of(path).is_some();
-        if !is_inside && access != Access::Branch && !self.is_scratch(path, manner) {
+        if !is_inside && access != Access::Branch && !self.is_scratch(path, details) {
             return outside();
         }
         // A wildcard in the name of a directory could stand for `target`.
@@ -166,7 +166,7 @@ impl<'a> Workspace<'a> {
             }
             _ if !is_inside || self.is_disposable(path) => Ok(()),
             Access::Remove => self.allows_removing(path),
-            Access::Write => manner.replaces.map_or(Ok(()), |by| self.allows_replacing(path, by)),
+            Access::Write => details.replaces.map_or(Ok(()), |by| self.allows_replacing(path, by)),
             _ => Ok(()),
         }
     }
@@ -214,7 +214,7 @@ impl<'a> Workspace<'a> {
     }
 
     /// Whether a write would leave nothing of a file that git could not give back.
-    pub fn loses(&self, path: &Path, manner: &Manner) -> bool {
-        manner.replaces.is_some_and(|by| self.root_of(path).is_some() && self.allows_replacing(path, by).is_err())
+    pub fn loses(&self, path: &Path, details: &Details) -> bool {
+        details.replaces.is_some_and(|by| self.root_of(path).is_some() && self.allows_replacing(path, by).is_err())
     }
 }

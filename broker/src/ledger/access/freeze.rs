@@ -4,7 +4,7 @@ use countersign_proto::v1::{Cause, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Sealed, Sha256};
-use crate::ledger::events::{Actor, Companion, event};
+use crate::ledger::events::{Actor, Attachment, event};
 use crate::ledger::{Applied, Identity, Ledger, LogTime, Rejection, Stage, tables};
 use crate::store::StoreError;
 
@@ -59,7 +59,7 @@ impl Freeze {
         let event = self.actor(ledger).sign(event);
         let Some((card, hash)) = &self.card else { return ledger.append(event, None) };
         tables::CARDS.put(ledger.tables, ledger.head.sequence + 1, card)?;
-        ledger.append(Event { card_hash: hash.0.to_vec(), ..event }, Some(Companion::Card))
+        ledger.append(Event { card_hash: hash.0.to_vec(), ..event }, Some(Attachment::Card))
     }
 
     fn actor(&self, ledger: &Ledger<'_, '_>) -> Actor {

@@ -4,7 +4,7 @@ use countersign_proto::v1::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::Sealed;
-use crate::ledger::events::{Actor, Companion};
+use crate::ledger::events::{Actor, Attachment};
 use crate::ledger::tick::Due;
 use crate::ledger::{Applied, Ledger, LogTime, Millis, Rejection, Request, RequestId, Stage, tables};
 use crate::store::{Order, Read, StoreError};
@@ -126,7 +126,7 @@ impl Ledger<'_, '_> {
             self.count_pending(request)?;
         }
         self.save(request)?;
-        self.append(event, is_due.is_none().then_some(Companion::Request(number)))
+        self.append(event, is_due.is_none().then_some(Attachment::Request(number)))
     }
 
     fn index_open(&mut self, request: &Request, is_open: bool) -> Result<(), StoreError> {

@@ -4,7 +4,7 @@ use countersign_proto::v1::{Basis, Cause, Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Digest, Digests, Sealed, Sha256};
-use crate::ledger::events::Companion;
+use crate::ledger::events::Attachment;
 use crate::ledger::{
     Applied, Asker, Charge, Fingerprint, IdempotencyKey, Ledger, Millis, Rejection, Request, RequestId, Stage, Terms,
     WallTime, is_frozen, tables,
@@ -352,6 +352,6 @@ impl AllowedByRule {
             card_hash: card_hash.0.to_vec(),
             ..asker.event(EventKind::Allowed)
         };
-        Ok(ledger.append(event, Some(Companion::Card))?)
+        Ok(ledger.append(event, Some(Attachment::Card))?)
     }
 }

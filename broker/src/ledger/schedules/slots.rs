@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::runs::Blockers;
 use crate::keys::Sha256;
-use crate::ledger::events::{Companion, event};
+use crate::ledger::events::{Attachment, event};
 use crate::ledger::tick::Due;
 use crate::ledger::{Applied, Ledger, LogTime, Millis, Rejection, Token, WallTime, tables};
 use crate::store::{Key, StoreError};
@@ -200,7 +200,7 @@ impl Ledger<'_, '_> {
             targets,
             ..slot.event(EventKind::SlotEnded)
         };
-        self.append(event, Some(Companion::Slot(slot.name.clone())))?;
+        self.append(event, Some(Attachment::Slot(slot.name.clone())))?;
         self.note_in_job(&slot, None)?;
         self.run_job_if_approved_meanwhile(&slot)?;
         if slot.state == SlotState::Skipped && !self.is_version_1() {

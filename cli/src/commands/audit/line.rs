@@ -73,11 +73,11 @@ fn channel(event: &Event) -> &str {
 #[derive(Default)]
 pub struct Lines {
     range: String,
-    open: HashMap<String, Story>,
+    open: HashMap<String, OpenRequest>,
 }
 
 #[derive(Default)]
-struct Story {
+struct OpenRequest {
     card: Option<Card>,
     voters: Vec<Value>,
 }
@@ -96,20 +96,20 @@ impl Lines {
         };
         // An edit brings a new card, and voids the votes.
         let known = known.filter(|_| event.kind() != EventKind::Edited);
-        let mut story = known.unwrap_or_else(|| Story { card: entry.card.clone(), voters: Vec::new() });
+        let mut request = known.unwrap_or_else(|| OpenRequest { card: entry.card.clone(), voters: Vec::new() });
         if is_vote(event) {
             let decision = if event.kind() == EventKind::Denied { "deny" } else { "approve" };
-            story.voters.retain(|vote| vote.get("person").is_none_or(|person| *person != *event.actor));
-            story.voters.push(json!({ "person": event.actor, "decision": decision, "channel": channel(event) }));
+            request.voters.retain(|vote| vote.get("person").is_none_or(|person| *person != *event.actor));
+            request.voters.push(json!({ "person": event.actor, "decision": decision, "channel": channel(event) }));
         }
-        let mut line = describe(entry, story.card.as_ref());
-        line.insert("voters".into(), story.voters.clone().into());
+        let mut line = describe(entry, request.card.as_ref());
+        line.insert("voters".into(), request.voters.clone().into());
         line.insert("range".into(), self.range.clone().into());
         line.insert("proof".into(), BASE64_STANDARD.encode(entry.record.encode_to_vec()).into());
         let changes = line.shift_remove(CHANGES);
         line.insert(CHANGES.into(), changes.into());
         if stays_open {
-            self.open.insert(event.request_id.clone(), story);
+            self.open.insert(event.request_id.clone(), request);
         }
         line
     }

@@ -35,7 +35,7 @@ struct Tally {
 }
 
 #[derive(Default)]
-struct Study {
+struct Analysis {
     /// By agent, and the contexts that share grants.
     tallies: BTreeMap<(String, &'static str), Tally>,
     /// The needs of each request, until it is known whether it was denied.
@@ -52,9 +52,9 @@ struct Suggestion {
 }
 
 pub async fn suggest(period: &Period, global: &Global) -> Outcome {
-    let (policy, mut study) = (period.policy(global).await?, Study::default());
-    period.read(global, |event, past| study.note(&policy, event, past)).await?;
-    let Study { tallies, denied, cards, .. } = study;
+    let (policy, mut analysis) = (period.policy(global).await?, Analysis::default());
+    period.read(global, |event, past| analysis.note(&policy, event, past)).await?;
+    let Analysis { tallies, denied, cards, .. } = analysis;
     let mut suggestions: Vec<_> =
         tallies.into_iter().flat_map(|((agent, contexts), tally)| tally.best(&agent, contexts, &denied)).collect();
     suggestions.sort_by_key(|suggestion| std::cmp::Reverse(suggestion.saves));
@@ -75,7 +75,7 @@ pub async fn suggest(period: &Period, global: &Global) -> Outcome {
     global.finish(&json!({ "cards": cards, "suggestions": suggestions, "policy": text }), &text)
 }
 
-impl Study {
+impl Analysis {
     fn note(&mut self, policy: &Policy, event: v1::Event, past: Option<Past>) {
         let Some(past) = past else {
             return self.denied.extend(self.asked.remove(&event.request_id).into_iter().flatten().flatten());
