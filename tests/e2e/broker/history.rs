@@ -16,6 +16,17 @@ async fn diff(broker: &Broker, draft: &str) -> Value {
 }
 
 #[tokio::test]
+async fn a_draft_that_ends_observe_mode_says_what_it_would_stop() {
+    let broker = Broker::start("mode = 'observe'").await;
+    for command in ["ls", "git push"] {
+        broker.agent().ask(command).await;
+    }
+    std::fs::write(broker.workspace().join("draft.toml"), "").unwrap();
+    let diff = broker.admin_cli(&["policy", "diff", "draft.toml"]).finish().await;
+    diff.exits(0).says("would hold or deny 1 that observe mode let through");
+}
+
+#[tokio::test]
 async fn observing_enforces_only_the_floor_and_a_freeze() {
     let broker = Broker::start(&format!("mode = 'observe'\n{}", denying("terraform"))).await;
     let (agent, admin) = (broker.agent(), broker.admin());
