@@ -7,9 +7,11 @@ const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
 const readline = require("node:readline");
+const { setTimeout } = require("node:timers/promises");
 const { chromium } = require("playwright-core");
 
-const PATIENCE_MS = 120000;
+const TIMEOUT_MS = 120000;
+const CLOSE_TIMEOUT_MS = 10000;
 const DESKTOP = { viewport: { width: 1180, height: 790 } };
 const PHONE = { viewport: { width: 375, height: 740 }, isMobile: true, hasTouch: true };
 
@@ -17,7 +19,7 @@ function launch() {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
   // No name resolves, so a page that needed anything but the broker would fail.
   args.push("--disable-sync", "--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-  return chromium.launch({ executablePath: process.env.CHROMIUM, args, timeout: PATIENCE_MS });
+  return chromium.launch({ executablePath: process.env.CHROMIUM, args, timeout: TIMEOUT_MS });
 }
 
 class Stage {
@@ -81,7 +83,7 @@ class Stage {
 
   async newBrowser(device = DESKTOP) {
     const context = await this.browser.newContext({ locale: "en-GB", timezoneId: "UTC", ...device });
-    context.setDefaultTimeout(PATIENCE_MS);
+    context.setDefaultTimeout(TIMEOUT_MS);
     context.on("weberror", (error) => this.complaints.push(error.error().message));
     context.on("dialog", (dialog) => (this.complaints.push(dialog.message()), dialog.dismiss()));
     context.on("console", (line) => /Content Security/i.test(line.text()) && this.complaints.push(line.text()));
@@ -106,7 +108,9 @@ class Stage {
   }
 
   async close() {
-    await Promise.all(this.contexts.map((context) => context.close()));
+    // Chromium now and then never confirms that a context has closed. Such a context ends with the browser.
+    const closed = Promise.all(this.contexts.map((context) => context.close()));
+    await Promise.race([closed, setTimeout(CLOSE_TIMEOUT_MS, undefined, { ref: false })]);
     await Promise.all(this.children.map((child) => (child.kill("SIGKILL"), child.ended)));
     fs.rmSync(this.folder, { recursive: true });
   }
