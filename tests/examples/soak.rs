@@ -21,7 +21,7 @@ const SAMPLES: u32 = 40;
 
 #[derive(Clone, Copy)]
 struct Sample {
-    resident_kib: u64,
+    memory_kib: u64,
     handles: u64,
     store_kib: u64,
 }
@@ -54,7 +54,7 @@ async fn main() -> ExitCode {
     let erased = trail.first - 1;
     println!("\n{} rounds, {} events, {erased} of them erased by retention", rounds.get(), trail.last);
     let verdicts = [
-        is_flat("Resident KiB", &samples, |sample| sample.resident_kib, |early| early / 10),
+        is_flat("Memory KiB", &samples, |sample| sample.memory_kib, |early| early / 10),
         is_flat("File handles", &samples, |sample| sample.handles, |_| 8),
     ];
     if erased > 0 && verdicts == [true; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -70,19 +70,20 @@ async fn sample(broker: &Broker, span: Duration, rounds: &Cell<u64>) -> Vec<Samp
     let (process, mut ticks, mut samples) =
         (format!("/proc/{}", broker.process.id()), interval(span / SAMPLES), vec![]);
     let start = ticks.tick().await;
-    println!("seconds   rounds  resident KiB  handles  store KiB");
+    println!("seconds   rounds    memory KiB  handles  store KiB");
     for _ in 0..SAMPLES {
         ticks.tick().await;
         let status = fs::read_to_string(format!("{process}/status")).unwrap();
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+        // Not VmRSS: the system may drop the binary's own pages at any time, which would hide a leak.
+        let memory = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
         let files = fs::read_dir(broker.home().join("data")).unwrap();
         let sample = Sample {
-            resident_kib: resident.expect("the broker has ended").parse().unwrap(),
+            memory_kib: memory.expect("the broker has ended").parse().unwrap(),
             handles: fs::read_dir(format!("{process}/fd")).unwrap().count() as u64,
             store_kib: files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum::<u64>() >> 10,
         };
-        let Sample { resident_kib, handles, store_kib } = sample;
-        println!("{:7} {:8} {resident_kib:13} {handles:8} {store_kib:10}", start.elapsed().as_secs(), rounds.get());
+        let Sample { memory_kib, handles, store_kib } = sample;
+        println!("{:7} {:8} {memory_kib:13} {handles:8} {store_kib:10}", start.elapsed().as_secs(), rounds.get());
         samples.push(sample);
     }
     samples
