@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rand::TryRng;
+use rand::rngs::SysRng;
+
 use super::disk::{Disk, DiskFile, is_full};
 
 /// The size of the reserve and of the margin, unless that is over an eighth of the disk.
@@ -59,7 +62,8 @@ impl Space {
         let free = free.checked_sub(lacking)?;
         while *size < kept {
             // Random, so that a file system that compresses holds the room too.
-            let slice: Vec<u8> = (0..SLICE_BYTES / 16).flat_map(|_| rand::random::<u128>().to_ne_bytes()).collect();
+            let mut slice = vec![0; SLICE_BYTES as usize];
+            SysRng.try_fill_bytes(&mut slice).ok()?;
             file.write(*size, &slice).ok()?;
             *size += SLICE_BYTES;
         }
